@@ -1,0 +1,62 @@
+//! Where a daemon keeps its state.
+
+use std::{
+    env,
+    path::{self, Path, PathBuf},
+};
+
+use etcetera::BaseStrategy;
+
+use crate::{Context, Result};
+
+/// Linux allows 107 bytes for a socket's path, and macOS 103.
+const SOCKET_PATH_BYTES: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        path::absolute(path).map(Self).or_input("cannot locate Tianwen's home")
+    }
+
+    /// `$TIANWEN_HOME`, or the platform's data folder.
+    pub fn from_env() -> Result<Self> {
+        match env::var_os("TIANWEN_HOME").filter(|path| !path.is_empty()) {
+            Some(path) => Self::at(path),
+            None => {
+                let platform = etcetera::choose_base_strategy().or_input("set TIANWEN_HOME")?;
+                Self::at(platform.data_dir().join("tianwen"))
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.0.join("ledger")
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.0.join("index")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("daemon.log")
+    }
+
+    /// The socket, or a link to it where this path is too long for one.
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("daemon.sock")
+    }
+
+    pub fn socket_fits(&self) -> bool {
+        self.socket().as_os_str().len() <= SOCKET_PATH_BYTES
+    }
+}

@@ -1,0 +1,22 @@
+//! What the daemon and its clients agree on: the `tianwen.v1` messages, a client, and the one error type.
+
+mod client;
+mod home;
+pub mod json;
+pub mod limits;
+mod problem;
+mod skill_files;
+pub mod text;
+mod totals;
+
+pub use client::{Client, Transport, new_key};
+pub use home::Home;
+pub use problem::{Context, Fault, Problem, Result};
+
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("tianwen.v1");
+}
+
+/// The API as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -1,0 +1,79 @@
+//! Ids, enum values and recorded text, as they are shown to people.
+
+use crate::v1;
+
+/// Enough of an id (`run-` and hex) or a version (hex) to type it back.
+pub fn short(id: &str) -> &str {
+    let digits = id.find('-').map_or(0, |dash| dash + 1);
+    id.get(..digits + 8).unwrap_or(id)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+}
+
+/// One line of at most `chars` characters.
+pub fn excerpt(text: &str, chars: usize) -> String {
+    let mut line = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+    let mut kept: String = line.by_ref().take(chars).collect();
+    if line.next().is_some() {
+        kept.pop();
+        kept.push('…');
+    }
+    kept
+}
+
+/// `1 Run`, `2 Runs`.
+pub fn count<N: std::fmt::Display>(number: N, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// An enum value as the docs spell it: `not-met` for `OUTCOME_NOT_MET`, and nothing for an unspecified one.
+pub trait Word: Sized {
+    fn word(self) -> String;
+    fn from_word(word: &str) -> Option<Self>;
+}
+
+pub(crate) fn enum_word(unspecified: &str, name: &str) -> String {
+    if name == unspecified { String::new() } else { name[prefix(unspecified).len()..].to_lowercase().replace('_', "-") }
+}
+
+fn prefix(unspecified: &str) -> &str {
+    unspecified.trim_end_matches("UNSPECIFIED")
+}
+
+macro_rules! words {
+    ($($name:ty),*) => {$(
+        impl Word for $name {
+            fn word(self) -> String {
+                enum_word(Self::Unspecified.as_str_name(), self.as_str_name())
+            }
+
+            fn from_word(word: &str) -> Option<Self> {
+                let name = word.trim().to_uppercase().replace(['-', ' '], "_");
+                Self::from_str_name(&format!("{}{name}", prefix(Self::Unspecified.as_str_name())))
+            }
+        }
+    )*};
+}
+
+words!(
+    v1::AuthorizationKind,
+    v1::Cause,
+    v1::Decision,
+    v1::Ending,
+    v1::EvidenceClass,
+    v1::FailureClass,
+    v1::MoveKind,
+    v1::Outcome,
+    v1::ProposalFault,
+    v1::Purpose,
+    v1::Reason,
+    v1::Role,
+    v1::Split,
+    v1::TaskKind,
+    v1::TicketStatus,
+    v1::Verdict
+);
