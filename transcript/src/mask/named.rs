@@ -1,0 +1,150 @@
+//! Secrets that show by what they are called: `password=…`, `"api_key": "…"`, `--token …`, `Bearer …`.
+//!
+//! Source code is full of such names, so a value is left alone where it reads as an expression or a type.
+
+use std::ops::Range;
+
+use super::{Hit, MASK};
+use crate::re;
+
+/// No value is followed further than this.
+const VALUE_BYTES: usize = 8192;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Name {
+    /// Whatever it holds is secret, spaces included.
+    Password,
+    /// Any one word that it holds is secret.
+    Secret,
+    /// It has harmless meanings too, so the value must look made by a machine.
+    Doubtful,
+}
+
+pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
+    let endings = re!(r"(?i-u)key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur");
+    let mut from = 0;
+    while let Some(found) = endings.find_at(text, from) {
+        let end = found.end() + text.as_bytes()[found.end()..].iter().take_while(|byte| in_name(**byte)).count();
+        let range = secret_after(text, found.start(), end);
+        from = range.as_ref().map_or(end, |range| range.end);
+        hits.extend(range.map(|range| Hit { range, kind: "credential", shaped: false }));
+    }
+}
+
+pub(super) fn is_secret_attribute(key: &str, value: &str) -> bool {
+    let value = value.trim_matches(['[', ']', '"']);
+    classify(key).is_some_and(|name| is_literal_secret(if name == Name::Secret { Name::Password } else { name }, value))
+}
+
+/// Stands for a secret that is kept elsewhere, or for none.
+pub(super) fn is_reference(value: &str) -> bool {
+    value.starts_with(MASK)
+        || re!(r"^(?:\$[{(]|\$[A-Z_][A-Z0-9_]*$|\$[a-z_]+$|\{|<|%[(s]|%\w+%$|[*.…]*$)").is_match(value)
+}
+
+fn in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
+}
+
+/// The secret that follows the word which includes `within..end`.
+fn secret_after(text: &str, within: usize, end: usize) -> Option<Range<usize>> {
+    let start = within - text.as_bytes()[..within].iter().rev().take(64).take_while(|byte| in_name(**byte)).count();
+    let (word, rest) = (&text[start..end], &text[end..text.floor_char_boundary(end + VALUE_BYTES)]);
+    let ends_with = |ending: &str| word[word.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending);
+    let range = if ends_with("bearer") {
+        let token = re!(r"^ +([A-Za-z0-9._~+/-]{8,}=*)").captures(rest)?.get(1)?;
+        (token.len() >= 20 || has_digit(token.as_str())).then(|| token.range())?
+    } else if ends_with("curl") {
+        let password =
+            re!(r#"^ [^\n|;]{0,200}?(?:-u|--user)[ =]\\*["']?[^\s:]{0,80}:([^\s"'\\]+)"#).captures(rest)?.get(1)?;
+        (!is_reference(password.as_str())).then(|| password.range())?
+    } else if word.starts_with("--")
+        || rest.trim_start_matches([' ', '\t']).starts_with([':', '=', '"', '\'', '\\', '>'])
+    {
+        assigned(word, rest, text[..start].ends_with(['?', '&', ';']))?
+    } else {
+        return None;
+    };
+    Some(end + range.start..end + range.end)
+}
+
+fn classify(name: &str) -> Option<Name> {
+    let secret = re!(r"(?x-u) _TOKEN$ | (?i: secret | authorization | cookie | secret_key_base
+        | (?:api|secret|access|private|account|signing|encryption|master|license|subscription|auth)[_.-]?key
+        | (?:access|auth|refresh|api|bearer|session|security|bot|private)[_.-]?token )$");
+    if re!(r"(?i-u)(?:password|passwd|passphrase|[_-]pass|[_-]pwd)$").is_match(name) {
+        Some(Name::Password)
+    } else if secret.is_match(name) {
+        Some(Name::Secret)
+    } else {
+        let doubtful = re!(r"(?-u)(?:_KEY|(?i:token|credentials?|pwd|(?:\b|_)auth|\bsig|-signature))$").is_match(name);
+        (doubtful && !re!(r"(?i-u)(?:page|next|continuation)[_-]?token$").is_match(name)).then_some(Name::Doubtful)
+    }
+}
+
+/// Where in `rest` the value of `word` lies, if it is a secret.
+fn assigned(word: &str, rest: &str, in_query: bool) -> Option<Range<usize>> {
+    let name = classify(word).or((in_query && word == "key").then_some(Name::Doubtful))?;
+    let flag = word.starts_with("--");
+    let sign = re!(r#"^(?:(?:\\*["']\]?)?[ \t]*(?::=|=>|[:=])[ \t]*|>)"#).find(rest);
+    let sign = sign.map(|sign| sign.as_str()).or((flag && rest.starts_with(' ')).then_some(" "))?;
+    // A type may come between the name and the value.
+    let opening = re!(r#"^(?:&?(?i:str|string) = )?(?:[bf]?(\\*["']))?(?i:(?:basic|bearer|token) +)?"#);
+    let opening = opening.captures(&rest[sign.len()..])?;
+    let start = sign.len() + opening.get(0)?.end();
+    let value = &rest[start..];
+
+    let (length, secret) = if let Some(quote) = opening.get(1) {
+        let length = quoted_length(value, quote.as_str());
+        let cookies = word.to_ascii_lowercase().ends_with("cookie") && value[..length].contains('=');
+        (length, is_literal_secret(if cookies { Name::Password } else { name }, &value[..length]))
+    } else if word.to_ascii_lowercase().ends_with("cookie") {
+        (re!(r#"^[\w.-]+=[^\r\n"'\\]+"#).find(value)?.end(), true)
+    } else {
+        let length = re!(r#"^[^\s"'`\\,;&<=:\[\]{}()][^\s"'`\\,;&<\[\]{}()]*"#).find(value)?.end();
+        let (value, after) = value.split_at(length);
+        let setting = in_query || flag || (sign == "=" && !word.contains(|letter: char| letter.is_ascii_lowercase()));
+        let closed = sign != ">" || after.starts_with("</");
+        (length, closed && is_literal_secret(name, value) && !reads_as_code(value, after, sign, setting))
+    };
+    secret.then_some(start..start + length)
+}
+
+/// Up to the same quote, escaped as deeply as the opening one, or else the end of the line.
+fn quoted_length(value: &str, quote: &str) -> usize {
+    let line = value.lines().next().unwrap_or_default();
+    let closing = line.match_indices(quote).find(|(at, _)| !line[..*at].ends_with('\\'));
+    closing.map_or(line.len(), |(at, _)| at)
+}
+
+fn is_literal_secret(name: Name, value: &str) -> bool {
+    let one_word = !value.contains(char::is_whitespace);
+    let fits = match name {
+        Name::Password => value.len() >= 3 && !value.starts_with([' ', ',', ')', '\\']),
+        Name::Secret => value.len() >= 4 && one_word,
+        Name::Doubtful => value.len() >= 12 && one_word && has_digit(value) && !value.starts_with(['/', '~']),
+    };
+    fits && !is_reference(value) && value != MASK.trim_matches(['[', ']'])
+}
+
+/// Whether an unquoted value is a variable, a call, a type or a word of a sentence.
+fn reads_as_code(value: &str, after: &str, sign: &str, setting: bool) -> bool {
+    let keyword = re!(
+        r"(?i)^(?:true|false|null|none|nil|undefined|str|string|bytes|text|any|bool|boolean|int|number|required|optional)$"
+    );
+    let path = re!(r"^[*!]?[A-Za-z_][A-Za-z0-9_]*(?:(?:\??\.|::|->)[A-Za-z_][A-Za-z_]*)+[!?.:]?$");
+    let identifier = re!(r"^[*!]?[\pL_]+[0-9]?[.:?]?$").is_match(value);
+    if keyword.is_match(value)
+        || after.starts_with(['(', '[', '<']) && sign != ">" && (identifier || path.is_match(value))
+    {
+        return true;
+    }
+    let ends_line = after.is_empty() || after.starts_with(['\n', '\r', '\\', '"', '\'']);
+    let plain_word = !re!(r"(?i)_|key|token|secret$|password$").is_match(value);
+    let configured = sign == ">" || (sign == "=" && after.starts_with(' ')) || (ends_line && !sign.contains(" ="));
+    !setting && (path.is_match(value) || (identifier && !(plain_word && configured) && !has_digit(value)))
+}
+
+fn has_digit(value: &str) -> bool {
+    value.bytes().any(|byte| byte.is_ascii_digit())
+}

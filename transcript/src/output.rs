@@ -1,0 +1,115 @@
+//! Gathers what a reader finds into Transcripts of bounded size, and keeps count of what it could not read.
+
+use std::{fmt::Display, mem};
+
+use prost::Message;
+use tianwen_proto::{
+    Result,
+    text::excerpt,
+    v1::{Item, Role, Source, Transcript, Usage, item::Content},
+};
+
+use crate::{mask, merge};
+
+const BATCH_BYTES: usize = 1 << 20;
+const NOTES: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Such as `claude-code`.
+    pub format: &'static str,
+    /// Damaged lines and records of an unknown type.
+    pub skipped: u64,
+    /// The first few of those, as `line 12: …`.
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct Output<'a> {
+    sink: &'a mut dyn FnMut(Transcript) -> Result<()>,
+    /// The sink's first refusal, after which nothing more is sent.
+    pub sent: Result<()>,
+    pub report: Report,
+    /// The Run being read, with the items that are not yet sent.
+    pub run: Transcript,
+    /// Where and when the next items happened.
+    pub place: String,
+    pub time_us: i64,
+    bytes: usize,
+    agent_acted: bool,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(sink: &'a mut dyn FnMut(Transcript) -> Result<()>) -> Self {
+        let (report, run, place) = Default::default();
+        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, agent_acted: false }
+    }
+
+    /// Makes this the Run that items go to, and says whether it is another one than before.
+    pub fn enter(&mut self, runtime: &str, session: &str) -> bool {
+        let other = self.run.source.as_ref().is_none_or(|source| source.session != session);
+        if other {
+            self.flush();
+            self.run = Transcript { source: source(runtime, session), ..Transcript::default() };
+            self.agent_acted = false;
+        }
+        other
+    }
+
+    pub fn attribute(&mut self, key: &str, value: &str) {
+        if !value.is_empty() && !self.run.attributes.contains_key(key) {
+            self.run.attributes.insert(key.to_owned(), value.to_owned());
+        }
+    }
+
+    pub fn add(&mut self, id: impl Into<String>, mut content: Content) {
+        match &mut content {
+            Content::Message(message) if message.text.trim().is_empty() => return,
+            Content::Message(message) => {
+                message.reply = self.agent_acted && message.role() == Role::User;
+                self.agent_acted |= message.role() == Role::Assistant;
+            }
+            Content::ToolCall(_) => self.agent_acted = true,
+            _ => {}
+        }
+        self.push(Item { id: id.into(), content: Some(content), ..Item::default() });
+    }
+
+    /// The tokens of one model call.
+    pub fn add_usage(&mut self, id: impl Into<String>, usage: Usage) {
+        if usage.input_tokens > 0 || usage.output_tokens > 0 {
+            self.push(Item { id: id.into(), usage: Some(usage), ..Item::default() });
+        }
+    }
+
+    fn push(&mut self, item: Item) {
+        self.push_placed(Item { place: self.place.clone(), time_us: self.time_us, ..item });
+    }
+
+    pub fn push_placed(&mut self, item: Item) {
+        let bytes = item.encoded_len();
+        if self.bytes + bytes > BATCH_BYTES {
+            self.flush();
+        }
+        self.bytes += bytes;
+        self.run.items.push(item);
+    }
+
+    pub fn flush(&mut self) {
+        let items = merge(mem::take(&mut self.run.items));
+        self.bytes = 0;
+        if !items.is_empty() && self.run.source.is_some() && self.sent.is_ok() {
+            self.sent = (self.sink)(Transcript { items, ..self.run.clone() });
+        }
+    }
+
+    pub fn skip(&mut self, why: impl Display) {
+        self.report.skipped += 1;
+        if self.report.notes.len() < NOTES {
+            self.report.notes.push(format!("{}: {}", self.place, excerpt(&mask::text(&why.to_string()), 160)));
+        }
+    }
+}
+
+pub(crate) fn source(runtime: &str, session: &str) -> Option<Source> {
+    Some(Source { runtime: runtime.to_owned(), session: session.to_owned() })
+}
