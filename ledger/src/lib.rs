@@ -1,1 +1,23 @@
+//! An append-only, hash-chained log, and an index that can always be rebuilt from it.
+//!
+//! This crate knows nothing about agents: a record is some opaque facts, kept for ever, and a body that can be
+//! erased. `docs/ledger-format.md` gives the bytes.
+//!
+//! Left out: deciding when to write. [`Log::append`] syncs whatever batch it is given, so grouping concurrent
+//! commands into one batch is up to the caller.
 
+mod body;
+mod error;
+mod format;
+pub mod index;
+mod log;
+mod reader;
+mod segment;
+mod verify;
+
+pub use body::Body;
+pub use error::{Damage, Error, Result};
+pub use format::{FORMAT_VERSION, Link};
+pub use log::{Entry, Head, Lock, Log};
+pub use reader::{Bodies, Reader, Record};
+pub use verify::{Report, verify};

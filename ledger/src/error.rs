@@ -1,0 +1,54 @@
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("another process has the ledger in {}", .0.display())]
+    Locked(PathBuf),
+    #[error("{} has format {version}, which is newer than this release reads", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+    #[error("the ledger is damaged: {0}")]
+    Damaged(Damage),
+    #[error("the ledger has no event {0}")]
+    NoSuchEvent(u64),
+    #[error("the ledger takes no more writes, because an earlier one failed: {0}")]
+    Stopped(String),
+    #[error("the index failed: {0}")]
+    Index(String),
+}
+
+/// Bytes that are not what was written, and where they are.
+#[derive(Clone, Debug)]
+pub struct Damage {
+    pub path: PathBuf,
+    pub offset: u64,
+    /// The event at that place, or the one that was to come next.
+    pub sequence: u64,
+    pub what: &'static str,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} at event {}, byte {} of {}", self.what, self.sequence, self.offset, self.path.display())
+    }
+}
+
+pub(crate) fn damaged(path: &Path, offset: usize, sequence: u64, what: &'static str) -> Error {
+    Error::Damaged(Damage { path: path.to_owned(), offset: offset as u64, sequence, what })
+}
+
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.to_owned(), source })
+    }
+}

@@ -1,0 +1,50 @@
+//! The one checker. It needs no daemon, and changes nothing.
+
+use std::{fs, path::Path};
+
+use crate::{Bodies, Damage, Error, Link, Result, error::At, segment};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// How many records are sound.
+    pub events: u64,
+    pub head: Link,
+    pub damage: Option<Damage>,
+    /// Torn writes: those that recovery kept aside, and one that it has yet to cut.
+    pub cuts: Vec<String>,
+}
+
+/// Checks every byte of the ledger in `dir`. Beside a running writer, pass its head as `until`: what lies beyond
+/// is still being written, and what lies before must all be there.
+pub fn verify(dir: &Path, until: Option<u64>) -> Result<Report> {
+    let mut report = Report::default();
+    for path in segment::files(dir, "torn")? {
+        let bytes = fs::metadata(&path).at(&path)?.len();
+        report.cuts.push(format!("{bytes} bytes of an unfinished write were cut off and kept in {}", path.display()));
+    }
+    let walked = segment::walk_all(dir, (1, until.unwrap_or(u64::MAX)), Bodies::Check, |_, extent| {
+        (report.events, report.head) = (extent.head.sequence, extent.head.link);
+        match (&extent.torn, until) {
+            (Some(Error::Damaged(damage)), Some(_)) => return Err(Error::Damaged(damage.clone())),
+            (Some(Error::Damaged(damage)), None) => {
+                report
+                    .cuts
+                    .push(format!("the ledger ends in an unfinished write, which the next start cuts off: {damage}"));
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+    match walked {
+        Err(Error::Damaged(damage)) => {
+            report.events = damage.sequence - 1;
+            report.damage = Some(damage);
+        }
+        Ok(()) if until.is_some_and(|until| report.events < until) => {
+            let (path, sequence) = (dir.to_owned(), report.events + 1);
+            report.damage = Some(Damage { path, offset: 0, sequence, what: "acknowledged records are missing" });
+        }
+        other => other?,
+    }
+    Ok(report)
+}
