@@ -1,1 +1,22 @@
+//! The daemon: it decides, records and answers. It starts no agent and calls no model.
+//!
+//! Each domain folder has the same three parts. `rules` turn state and a command into events or a refusal, and touch
+//! no clock, disk or network. `view` folds events into tables and never decides. `service` is the gRPC surface.
 
+mod audit;
+mod engine;
+mod evaluation;
+mod ids;
+mod learning;
+mod page;
+mod release;
+mod runs;
+mod server;
+mod service;
+mod state;
+mod tickets;
+mod work;
+
+pub use audit::verify_stopped;
+pub use evaluation::gate;
+pub use server::{Options, Server, is_running};

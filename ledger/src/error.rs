@@ -15,6 +15,8 @@ pub enum Error {
     NewerFormat { path: PathBuf, version: u32 },
     #[error("the ledger is damaged: {0}")]
     Damaged(Damage),
+    #[error("event {0} is of a kind that this release does not know")]
+    UnknownEvent(u64),
     #[error("the ledger has no event {0}")]
     NoSuchEvent(u64),
     #[error("the ledger takes no more writes, because an earlier one failed: {0}")]

@@ -6,6 +6,7 @@ pub mod json;
 pub mod limits;
 mod problem;
 mod skill_files;
+mod standing;
 pub mod text;
 mod totals;
 

@@ -1,11 +1,12 @@
 //! A Skill's files, and the digest that is their version.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::{
     Problem, Result,
     limits::{SKILL_BYTES, SKILL_FILES},
-    v1::{File, SkillFiles, SkillRef},
+    text::squeeze,
+    v1::{File, SkillFiles, SkillRef, SuiteTask},
 };
 
 impl SkillRef {
@@ -65,6 +66,20 @@ impl SkillFiles {
             false => file.clone(),
         };
         Self { files: self.files.iter().map(edit).collect() }
+    }
+
+    /// The tasks whose input stands in these files and not in `parent`, whatever its spacing and letter case.
+    pub fn newly_quoted(&self, parent: &Self, tasks: &[SuiteTask]) -> BTreeSet<u32> {
+        // A shorter input, such as "refund", may well be there by chance.
+        const TELLING_BYTES: usize = 20;
+        let plain = |text: &str| squeeze(text).to_lowercase();
+        let all_text = |skill: &Self| {
+            skill.files.iter().map(|file| plain(&String::from_utf8_lossy(&file.content))).collect::<String>()
+        };
+        let (here, there) = (all_text(self), all_text(parent));
+        let is_quoted =
+            |input: String| input.len() >= TELLING_BYTES && here.contains(&input) && !there.contains(&input);
+        (0..).zip(tasks).filter(|(_, task)| is_quoted(plain(&task.input))).map(|(index, _)| index).collect()
     }
 
     /// Whether these files can be stored, and written out without leaving their folder.

@@ -13,6 +13,11 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
+/// The words of `text` with one space between them.
+pub fn squeeze(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// One line of at most `chars` characters.
 pub fn excerpt(text: &str, chars: usize) -> String {
     let mut line = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);

@@ -1,0 +1,234 @@
+//! Decide, record, apply, answer: the one way that state changes, and the one way that it is read.
+//!
+//! Commands wait in a queue. Whoever has the writer's turn runs every waiting rule against a private view, appends
+//! all their events with one sync, and only then shows the changes to readers and sends the answers.
+
+mod keys;
+mod tx;
+mod writer;
+
+use std::{sync::Arc, thread};
+
+pub use keys::Keys;
+use parking_lot::{Condvar, Mutex};
+use prost::Message;
+use tianwen_ledger::{
+    self as ledger, Bodies, Lock, Log, Reader,
+    index::{Index, View},
+};
+use tianwen_proto::{
+    Context, Fault, Home, Problem, Result,
+    v1::{Body, Event, LedgerStarted, Record, event::Fact},
+};
+use tokio::sync::{oneshot, watch};
+pub use tx::{Tx, pack};
+use writer::{Command, Writer};
+
+use crate::state;
+
+/// The index is flushed in the background from this much on, and writers wait for it from eight times as much.
+const FLUSH_BYTES: usize = 2 << 20;
+/// Bounds a batch, and so how long its first command waits.
+const BATCH_COMMANDS: usize = 256;
+
+pub struct Engine {
+    pub index: Index,
+    pub reader: Reader,
+    pub keys: Keys,
+    /// The sequence number of the last event that readers can see.
+    pub head: watch::Sender<u64>,
+    /// Becomes true when the daemon is to stop.
+    pub stopping: watch::Sender<bool>,
+    pub flush_wanted: tokio::sync::Notify,
+    queue: Mutex<Queue>,
+    queue_filled: Condvar,
+    writer: Mutex<Writer>,
+}
+
+#[derive(Default)]
+struct Queue {
+    commands: Vec<Command>,
+    closed: bool,
+}
+
+impl Engine {
+    /// Recovers the ledger and brings the index up to it. `scratch` marks a new ledger as a demo's.
+    pub fn open(home: &Home, scratch: bool) -> Result<Arc<Self>> {
+        let mut log = Lock::take(&home.ledger()).and_then(Log::open).map_err(problem)?;
+        if log.head().sequence == 0 {
+            let event = Event { fact: Some(Fact::LedgerStarted(LedgerStarted { scratch })), ..Event::default() };
+            let body = pack(&Body { key: rand::random::<[u8; 32]>().into(), ..Body::default() });
+            log.append(&[ledger::Entry { time_us: now(), facts: event.encode_to_vec(), body: Some(body) }])
+                .map_err(problem)?;
+        }
+        let reader = log.reader();
+        let belongs = |(sequence, link)| reader.record(sequence).is_ok_and(|record| record.link == link);
+        let open_index = || {
+            let index = Index::open(&home.index(), &state::layout(), belongs)?;
+            catch_up(&index, &reader, reader.head().sequence, Bodies::Skip).map(|()| index)
+        };
+        // An index that fails while catching up has marked itself, and opens empty the second time.
+        let index = open_index()
+            .or_else(|error| if matches!(error, ledger::Error::Index(_)) { open_index() } else { Err(error) });
+        let engine = Arc::new(Self {
+            index: index.map_err(problem)?,
+            keys: Keys::new(&read_body(&reader, 1)?.key)?,
+            head: watch::Sender::new(reader.head().sequence),
+            stopping: watch::Sender::new(false),
+            flush_wanted: tokio::sync::Notify::new(),
+            queue: Mutex::default(),
+            queue_filled: Condvar::new(),
+            writer: Mutex::new(Writer { log }),
+            reader,
+        });
+        Ok(engine)
+    }
+
+    /// Starts the thread that commits whenever several commands wait. It ends after [`Engine::close`].
+    pub fn start_writer(self: &Arc<Self>) -> thread::JoinHandle<()> {
+        let engine = self.clone();
+        thread::spawn(move || {
+            loop {
+                let mut queue = engine.queue.lock();
+                engine.queue_filled.wait_while(&mut queue, |queue| queue.commands.is_empty() && !queue.closed);
+                if queue.commands.is_empty() {
+                    return;
+                }
+                drop(queue);
+                engine.commit_waiting(&mut engine.writer.lock());
+            }
+        })
+    }
+
+    /// Runs `rule` in the writer's turn, and returns once its events are on disk.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        actor: &str,
+        rule: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        {
+            let mut queue = self.queue.lock();
+            if queue.closed {
+                return Err(stopping());
+            }
+            queue.commands.push(Command::new(actor, rule, answer));
+        }
+        // The caller may go away at the yield, and the command must not be left lying.
+        let mut wake = WakeWriter(Some(self));
+        // Requests that have arrived meanwhile get to join the batch.
+        tokio::task::yield_now().await;
+        // A lone write is synced on this thread, because two hand-overs would cost as much as the sync.
+        if self.queue.lock().commands.len() == 1
+            && let Some(mut writer) = self.writer.try_lock()
+        {
+            self.commit_waiting(&mut writer);
+            wake.0 = None;
+        }
+        drop(wake);
+        answered.await.map_err(|_| Problem::broken("a rule failed; the daemon's log has the details"))?
+    }
+
+    fn commit_waiting(&self, writer: &mut Writer) {
+        let batch: Vec<_> = {
+            let commands = &mut self.queue.lock().commands;
+            commands.drain(..commands.len().min(BATCH_COMMANDS)).collect()
+        };
+        let unflushed = writer.commit(self, batch);
+        if unflushed >= 8 * FLUSH_BYTES {
+            self.flush();
+        } else if unflushed >= FLUSH_BYTES {
+            self.flush_wanted.notify_one();
+        }
+    }
+
+    /// Answers from what is on disk. Writers wait meanwhile, so read bodies afterwards.
+    pub fn read<T>(&self, query: impl FnOnce(&View) -> Result<T>) -> Result<T> {
+        let view = self.index.view();
+        let answer = query(&view);
+        view.finish().map_err(|error| self.fail(error))?;
+        answer
+    }
+
+    pub fn body(&self, sequence: u64) -> Result<Body> {
+        read_body(&self.reader, sequence)
+    }
+
+    pub fn record(&self, sequence: u64) -> Result<Record> {
+        self.reader.record(sequence).and_then(|record| decode(&record)).map_err(problem)
+    }
+
+    pub fn flush(&self) {
+        if let Err(error) = self.index.flush() {
+            self.fail(error);
+        }
+    }
+
+    /// Commits what waits, refuses what comes later, and seals the ledger.
+    pub fn close(&self, writer: thread::JoinHandle<()>) -> Result<()> {
+        self.queue.lock().closed = true;
+        self.queue_filled.notify_one();
+        _ = writer.join();
+        self.writer.lock().log.seal().and_then(|()| self.index.flush()).map_err(problem)
+    }
+
+    /// A failed index stops the daemon, and the next start rebuilds it.
+    fn fail(&self, error: ledger::Error) -> Problem {
+        tracing::error!("{error}");
+        if matches!(error, ledger::Error::Index(_)) {
+            self.stopping.send_replace(true);
+        }
+        problem(error)
+    }
+}
+
+struct WakeWriter<'a>(Option<&'a Engine>);
+
+impl Drop for WakeWriter<'_> {
+    fn drop(&mut self) {
+        self.0.map(|engine| engine.queue_filled.notify_one());
+    }
+}
+
+/// Folds the events that `index` lacks, up to `until`.
+pub fn catch_up(index: &Index, reader: &Reader, until: u64, bodies: Bodies) -> ledger::Result<()> {
+    reader.replay(index.reached().0, until, bodies, |stored| {
+        let mut view = index.view();
+        state::apply(&mut view, &decode(&stored)?);
+        let changes = view.finish()?;
+        if index.commit(changes, (stored.sequence, stored.link)) >= 8 * FLUSH_BYTES { index.flush() } else { Ok(()) }
+    })
+}
+
+fn decode(stored: &ledger::Record) -> ledger::Result<Record> {
+    let event = Event::decode(stored.facts.as_slice()).ok().filter(|event| event.fact.is_some());
+    let event = event.ok_or(ledger::Error::UnknownEvent(stored.sequence))?;
+    Ok(Record { sequence: stored.sequence, time_us: stored.time_us, event: Some(event) })
+}
+
+fn read_body(reader: &Reader, sequence: u64) -> Result<Body> {
+    Body::decode(reader.body(sequence).map_err(problem)?.as_slice())
+        .or_broken(format_args!("the body of event {sequence}"))
+}
+
+pub fn now() -> i64 {
+    chrono::Utc::now().timestamp_micros()
+}
+
+pub fn stopping() -> Problem {
+    Problem::new(Fault::Unavailable, "the daemon is stopping")
+}
+
+pub fn problem(error: ledger::Error) -> Problem {
+    let problem = Problem::broken(&error);
+    match error {
+        ledger::Error::Locked(_) => Problem::new(Fault::Conflict, error).reason("locked"),
+        ledger::Error::Damaged(_) => {
+            problem.reason("damaged").hint("nothing was changed; restore the ledger folder from a copy")
+        }
+        ledger::Error::NewerFormat { .. } | ledger::Error::UnknownEvent(_) => problem.hint("upgrade tianwen"),
+        ledger::Error::Index(_) => problem.hint("try again: the daemon restarts and rebuilds it"),
+        ledger::Error::Stopped(_) => problem.hint("mend the cause, then restart the daemon: tianwen daemon stop"),
+        ledger::Error::Io { .. } | ledger::Error::NoSuchEvent(_) => problem,
+    }
+}

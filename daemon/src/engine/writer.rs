@@ -1,0 +1,75 @@
+//! One group commit.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use tianwen_ledger::{Entry, Log};
+use tianwen_proto::{Problem, Result};
+use tokio::sync::oneshot;
+
+use super::{Engine, Tx, now};
+
+/// Sends a command's answer, or the fault that kept its batch off the disk.
+type Answer = Box<dyn FnOnce(Option<&Problem>)>;
+
+/// Runs a rule, and says whether it accepted.
+type Decide = Box<dyn FnOnce(&mut Tx) -> (bool, Answer) + Send>;
+
+pub struct Command {
+    actor: String,
+    decide: Decide,
+}
+
+impl Command {
+    pub fn new<T: Send + 'static>(
+        actor: &str,
+        rule: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
+        caller: oneshot::Sender<Result<T>>,
+    ) -> Self {
+        let decide = move |tx: &mut Tx| -> (bool, Answer) {
+            let decided = rule(tx);
+            (decided.is_ok(), Box::new(|fault| _ = caller.send(fault.map_or(decided, |fault| Err(fault.clone())))))
+        };
+        Self { actor: actor.to_owned(), decide: Box::new(decide) }
+    }
+}
+
+pub struct Writer {
+    pub log: Log,
+}
+
+impl Writer {
+    /// Returns how many bytes of the index wait for a flush.
+    pub fn commit(&mut self, engine: &Engine, batch: Vec<Command>) -> usize {
+        let head = self.log.head();
+        let time_us = now().max(head.time_us);
+        let mut view = engine.index.view();
+        let (mut entries, mut answers) = (Vec::<Entry>::new(), vec![]);
+        for Command { actor, decide } in batch {
+            let after = head.sequence + entries.len() as u64;
+            let mut tx = Tx::new(&mut view, &engine.keys, actor, time_us, rand::random(), after);
+            // A bug in one rule must not take the other commands with it.
+            let decided = panic::catch_unwind(AssertUnwindSafe(|| decide(&mut tx)));
+            if let Ok((true, _)) = decided {
+                entries.extend(tx.into_entries());
+                view.keep();
+            } else {
+                view.discard();
+            }
+            answers.extend(decided.map(|(_, answer)| answer));
+        }
+
+        let committed = view.finish().and_then(|changes| {
+            if entries.is_empty() {
+                return Ok(0);
+            }
+            let head = self.log.append(&entries)?;
+            let unflushed = engine.index.commit(changes, (head.sequence, head.link));
+            engine.head.send_replace(head.sequence);
+            Ok(unflushed)
+        });
+        // Refusals wait too: one may rest on an earlier command of this batch.
+        let committed = committed.map_err(|error| engine.fail(error));
+        answers.into_iter().for_each(|answer| answer(committed.as_ref().err()));
+        committed.unwrap_or(0)
+    }
+}

@@ -1,0 +1,10 @@
+//! The fair test: safety tasks, the gate, the Shadow and the check Run, each a job of the work queue.
+//!
+//! `rules` start the stages, `count` moves them on as results come in, and `gate` is the arithmetic.
+
+pub mod count;
+pub mod gate;
+pub mod rules;
+mod seen;
+mod service;
+pub mod view;

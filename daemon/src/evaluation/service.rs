@@ -1,0 +1,54 @@
+use tianwen_proto::v1::{
+    ById, Evaluation, EvaluationReport, ListEvaluationsRequest, ListEvaluationsResponse, Receipt,
+    StartEvaluationRequest, StartStageRequest, StartTrialRequest, evaluations_server::Evaluations,
+};
+use tonic::Request;
+
+use super::{
+    rules, seen,
+    view::{self, EVALUATIONS, SKILL_EVALUATIONS},
+};
+use crate::{
+    ids::skill_key,
+    page::Paging,
+    service::{Reply, Service},
+};
+
+#[tonic::async_trait]
+impl Evaluations for Service {
+    async fn start_trial(&self, request: Request<StartTrialRequest>) -> Reply<Receipt> {
+        self.write(request, rules::start_trial).await
+    }
+
+    async fn start_evaluation(&self, request: Request<StartEvaluationRequest>) -> Reply<Receipt> {
+        let asked = request.get_ref().clone();
+        let seen_tasks = self.blocking(move |engine| seen::tasks(engine, &asked)).await?;
+        self.write(request, |tx, request| rules::start_evaluation(tx, &request, seen_tasks)).await
+    }
+
+    async fn start_shadow(&self, request: Request<StartStageRequest>) -> Reply<Receipt> {
+        self.write(request, rules::start_shadow).await
+    }
+
+    async fn start_check(&self, request: Request<StartStageRequest>) -> Reply<Receipt> {
+        self.write(request, rules::start_check).await
+    }
+
+    async fn get_evaluation(&self, request: Request<ById>) -> Reply<Evaluation> {
+        self.read(|view| Ok(rules::find(view, &request.get_ref().id)?.0))
+    }
+
+    async fn get_evaluation_report(&self, request: Request<ById>) -> Reply<EvaluationReport> {
+        self.read(|view| Ok(view::report(view, rules::find(view, &request.get_ref().id)?.0)))
+    }
+
+    async fn list_evaluations(&self, request: Request<ListEvaluationsRequest>) -> Reply<ListEvaluationsResponse> {
+        let ListEvaluationsRequest { skill, page } = request.get_ref();
+        self.read(|view| {
+            let paging = Paging::new(page.as_ref())?;
+            let (evaluations, next_page) =
+                paging.scan(view, &SKILL_EVALUATIONS, skill_key(skill), |id| view.get(&EVALUATIONS, id));
+            Ok(ListEvaluationsResponse { evaluations, next_page })
+        })
+    }
+}

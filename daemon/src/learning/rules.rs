@@ -1,0 +1,231 @@
+use std::collections::BTreeMap;
+
+use prost::Message;
+use tianwen_ledger::index::{Order, View};
+use tianwen_proto::{
+    Problem, Result,
+    limits::SUITE_TASKS,
+    text::{Word, hex, short},
+    v1::{
+        AttributeRequest, Attribution, Author, Body, Candidate, Case, Cause, EvidenceClass, FreezeProtocolRequest,
+        Lesson, OpenCaseRequest, Outcome, ProposeCandidateRequest, Protocol, Receipt, RecordFailedProposalRequest,
+        RecordLessonRequest, SkillRef, Split, SuiteTask, TaskPackage, author, event::Fact,
+    },
+};
+use tianwen_transcript::mask;
+
+use super::view::{ATTRIBUTIONS, CANDIDATES, CASES, CURRENT_PROTOCOL, HAS_RESULTS, LESSONS, PROTOCOLS};
+use crate::{
+    engine::{Keys, Tx},
+    evaluation::gate,
+    ids::{self, made, required, skill_key, tame_name},
+    release,
+    runs::view::{MET_RUNS, RUNS, RunState},
+    tickets,
+};
+
+/// The most Runs of each sort that a Case gathers.
+const CASE_RUNS: usize = 200;
+
+pub fn find_protocol(view: &View, typed: &str) -> Result<Protocol> {
+    Ok(ids::find(view, &PROTOCOLS, "protocol", typed)?.0)
+}
+
+pub fn find_candidate(view: &View, typed: &str) -> Result<Candidate> {
+    ids::find(view, &CANDIDATES, "candidate", typed)
+}
+
+pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
+    let skill = required(request.skill, "skill")?;
+    release::view::active(tx, &skill)?;
+    let mut package = required(request.package, "package")?;
+    if !(1..=SUITE_TASKS).contains(&package.tasks.len())
+        || package.tasks.iter().any(|task| task.split() == Split::Unspecified)
+    {
+        return Err(Problem::input(format!("a package has 1 to {SUITE_TASKS} tasks, each with a split")));
+    }
+    let digests = digests(tx.keys, &package);
+    let parts: Vec<_> = [&skill.scope, &skill.name].into_iter().chain(digests.values()).collect();
+    let id = ids::derive("protocol", &parts);
+
+    if let Some((frozen, _)) = tx.get(&CURRENT_PROTOCOL, skill_key(&skill)).and_then(|id| tx.get(&PROTOCOLS, id)) {
+        if frozen.id == id {
+            return made(&id);
+        }
+        // Before its first result a Protocol protects nothing, and mending a wrong setting should not need a flag.
+        if !request.replace && tx.get(&HAS_RESULTS, &frozen.id).is_some() {
+            let changed = digests.iter().filter(|(part, digest)| frozen.digests.get(*part) != Some(digest));
+            let changed = changed.map(|(part, _)| part.as_str()).collect::<Vec<_>>().join(", ");
+            let message = format!("task-package-mismatch: changed since {} was frozen: {changed}", short(&frozen.id));
+            let hint = format!("undo the change, or start afresh: tianwen improve {} --new-protocol", skill.name);
+            return Err(Problem::refused("task-package-mismatch", message).hint(hint));
+        }
+    }
+    let is_scripted = package.evidence_class() == EvidenceClass::Scripted;
+    let protocol = Protocol {
+        id: id.clone(),
+        skill: Some(skill),
+        digests,
+        splits: package.tasks.iter().map(|task| task.split).collect(),
+        runtime: tame_name(&package.runtime),
+        model: tame_name(&package.model),
+        gate: Some(gate::DEFAULT),
+        max_pairs: package.max_pairs,
+        evidence_class: if is_scripted { EvidenceClass::Scripted } else { EvidenceClass::Controlled }.into(),
+    };
+    mask_all(
+        package.tasks.iter_mut().flat_map(|task| [&mut task.id, &mut task.input, &mut task.expected, &mut task.check]),
+    );
+    tx.record_with(Fact::ProtocolFrozen(protocol), &Body { package: Some(package), ..Body::default() });
+    made(&id)
+}
+
+fn digests(keys: &Keys, package: &TaskPackage) -> BTreeMap<String, String> {
+    let tasks = package
+        .tasks
+        .iter()
+        .flat_map(|task| SuiteTask { check: String::new(), ..task.clone() }.encode_length_delimited_to_vec());
+    let mut checks: Vec<_> =
+        package.tasks.iter().map(|task| task.check.as_bytes()).chain([package.checks_digest.as_bytes()]).collect();
+    // With one check for all, adding a task changes the tasks and not the checks too.
+    if checks[..checks.len() - 1].windows(2).all(|pair| pair[0] == pair[1]) {
+        checks.dedup();
+    }
+    let parts = [
+        ("tasks", keys.digest(&[&tasks.collect::<Vec<_>>()])),
+        ("checks", keys.digest(&checks)),
+        ("runtime", keys.digest(&[package.runtime_digest.as_bytes(), &package.evidence_class.to_le_bytes()])),
+        ("model", keys.digest(&[package.model.as_bytes()])),
+        ("gate", keys.digest(&[&gate::DEFAULT.encode_to_vec()])),
+        ("budget", keys.digest(&[&package.max_pairs.to_le_bytes()])),
+    ];
+    parts.into_iter().map(|(part, digest)| (part.to_owned(), hex(&digest))).collect()
+}
+
+fn mask_all<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
+    texts.into_iter().for_each(|text| *text = mask::text(text).into_owned());
+}
+
+pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
+    let ticket = tickets::rules::find(tx, &request.ticket_id)?;
+    let (scope, named) = skill_key(&ticket.skill);
+    let skill = SkillRef::new(scope, if request.skill.is_empty() { named } else { &request.skill });
+    let version = release::view::active(tx, &skill)?.version;
+    let protocol = (!request.protocol_id.is_empty()).then(|| find_protocol(tx, &request.protocol_id)).transpose()?;
+    if protocol.as_ref().is_some_and(|protocol| protocol.skill.as_ref() != Some(&skill)) {
+        return Err(Problem::input("the Protocol is of another Skill than the Ticket"));
+    }
+    let protocol_id = protocol.map(|protocol| protocol.id).unwrap_or_default();
+
+    // Another Protocol's discovery task may be a gate task of this one, and another version's failure may be mended.
+    let is_fair = |run: &RunState| {
+        let bound = run.binding.manifest.iter().all(|bound| bound.name != skill.name || bound.version == version);
+        run.binding.protocol_id.is_empty() || (run.binding.protocol_id == protocol_id && bound)
+    };
+    let mut failing: Vec<_> = tickets::view::signals_of(tx, &ticket.id)
+        .filter_map(|signal| tx.get(&RUNS, signal.run_id))
+        .filter(is_fair)
+        .collect();
+    failing.dedup_by(|a, b| a.id() == b.id());
+    // Suite Runs go in task order, so that the same suite gives a drafter the same Case.
+    failing.sort_by_key(|run| (run.binding.protocol_id.is_empty(), run.binding.task, -run.started_us));
+    if failing.is_empty() {
+        let message = format!("{} has no failing Run of the active version that a drafter may see", short(&ticket.id));
+        return Err(Problem::refused("no-failing-runs", message));
+    }
+    let failing_run_ids: Vec<_> = failing.iter().take(CASE_RUNS).map(|run| run.id().to_owned()).collect();
+    let id = ids::derive("case", &[&ticket.id, &protocol_id, &skill.name, &version, &failing_run_ids.concat()]);
+    if tx.get(&CASES, &id).is_some() {
+        return made(&id);
+    }
+    let met = tx.scan_after(&MET_RUNS, (scope, named), Order::Descending, &[]).filter_map(|(_, id)| tx.get(&RUNS, id));
+    let met = met
+        .filter(|run| run.outcome() == Outcome::Met && is_fair(run) && !failing_run_ids.contains(&run.binding.run_id));
+    let counterevidence_run_ids = met.take(CASE_RUNS).map(|run| run.binding.run_id).collect();
+    let case = Case {
+        id: id.clone(),
+        ticket_id: ticket.id.clone(),
+        protocol_id,
+        skill: Some(skill),
+        version,
+        failing_run_ids,
+        counterevidence_run_ids,
+    };
+    tx.record(Fact::CaseOpened(case));
+    made(&id)
+}
+
+fn author(author: Option<Author>) -> Result<Option<Author>> {
+    let author = required(author.filter(|author| author.kind() != author::Kind::Unspecified), "author")?;
+    Ok(Some(Author { name: tame_name(&author.name), run_id: tame_name(&author.run_id), ..author }))
+}
+
+pub fn attribute(tx: &mut Tx, request: AttributeRequest) -> Result<Receipt> {
+    let case_id = ids::find(tx, &CASES, "case", &request.case_id)?.case.id;
+    required((request.cause() != Cause::Unspecified).then_some(()), "cause")?;
+    let attribution =
+        Attribution { id: tx.new_id("attribution"), case_id, cause: request.cause, author: author(request.author)? };
+    tx.record_with_text(Fact::Attributed(attribution.clone()), &request.reasoning);
+    made(&attribution.id)
+}
+
+pub fn record_lesson(tx: &mut Tx, request: RecordLessonRequest) -> Result<Receipt> {
+    let (attribution, _) = ids::find(tx, &ATTRIBUTIONS, "attribution", &request.attribution_id)?;
+    if attribution.cause() != Cause::Skill {
+        let message =
+            format!("the cause was found to be `{}`, so the Skill has nothing to learn", attribution.cause().word());
+        return Err(Problem::refused("not-the-skill", message));
+    }
+    let mut text = required(request.text, "text")?;
+    let parts = [&mut text.claim, &mut text.applies_when, &mut text.does_not_apply_when];
+    if parts.iter().any(|part| part.trim().is_empty()) {
+        return Err(Problem::input("a Lesson states a claim, when it applies and when it does not"));
+    }
+    mask_all(parts);
+    let lesson = Lesson { id: tx.new_id("lesson"), attribution_id: attribution.id, case_id: attribution.case_id };
+    tx.record_with(Fact::LessonRecorded(lesson.clone()), &Body { lesson: Some(text), ..Body::default() });
+    made(&lesson.id)
+}
+
+pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest) -> Result<Receipt> {
+    let (skill, files) = (required(request.skill, "skill")?, required(request.files, "files")?);
+    release::view::pointer(tx, &skill)?;
+    let parent_version = ids::find(tx, &release::view::VERSIONS, "version", &request.parent_version)?.0;
+    let version = release::rules::store_version(tx, &skill, files)?;
+    if version == parent_version {
+        return Err(Problem::input(format!("the Candidate is unchanged: it equals its parent, {}", short(&version)))
+            .reason("unchanged"));
+    }
+    let id = ids::derive("candidate", &[&skill.scope, &skill.name, &parent_version, &version]);
+    if tx.get(&CANDIDATES, &id).is_some() {
+        return made(&id);
+    }
+    let mut candidate = Candidate {
+        id: id.clone(),
+        skill: Some(skill),
+        version,
+        parent_version,
+        author: author(request.author)?,
+        ..Candidate::default()
+    };
+    if !request.lesson_id.is_empty() {
+        let (lesson, _) = ids::find(tx, &LESSONS, "lesson", &request.lesson_id)?;
+        let case = tx.get(&CASES, &lesson.case_id).unwrap_or_default().case;
+        if case.skill != candidate.skill {
+            return Err(Problem::input("the Lesson is about another Skill"));
+        }
+        (candidate.lesson_id, candidate.case_id, candidate.ticket_id) = (lesson.id, case.id, case.ticket_id);
+    } else if candidate.author.as_ref().is_some_and(|author| author.kind() != author::Kind::Person) {
+        return Err(Problem::input("only a person's own edit can do without a Lesson"));
+    }
+    tx.record(Fact::CandidateProposed(candidate));
+    made(&id)
+}
+
+pub fn record_failed_proposal(tx: &mut Tx, request: RecordFailedProposalRequest) -> Result<Receipt> {
+    let mut proposal = required(request.proposal, "proposal")?;
+    proposal.case_id = ids::find(tx, &CASES, "case", &proposal.case_id)?.case.id;
+    proposal.author = author(proposal.author)?;
+    tx.record(Fact::ProposalFailed(proposal.clone()));
+    made(&proposal.case_id)
+}

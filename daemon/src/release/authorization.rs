@@ -1,0 +1,73 @@
+//! Who may say yes to a Promotion.
+
+use tianwen_ledger::index::View;
+use tianwen_proto::{
+    Problem, Result,
+    text::short,
+    v1::{
+        Authorization, AuthorizationKind, AuthorizationRevoked, AuthorizeRequest, Evaluation, EvaluationPlan, Receipt,
+        RevokeRequest, SkillRef, Stage, event::Fact,
+    },
+};
+
+use super::view::{AUTHORIZATIONS, UNSPENT, pointer};
+use crate::{
+    engine::Tx,
+    evaluation,
+    ids::{self, made, required, skill_key},
+    learning::rules::find_candidate,
+};
+
+pub fn in_force(view: &View, skill: Option<&SkillRef>, now: i64) -> Vec<Authorization> {
+    view.scan(&UNSPENT, skill_key(skill)).filter(|one| one.expires_us == 0 || now < one.expires_us).collect()
+}
+
+pub fn authorize(tx: &mut Tx, request: AuthorizeRequest) -> Result<Receipt> {
+    let mut wanted = Authorization { kind: request.kind, expires_us: request.expires_us, ..Authorization::default() };
+    match request.kind() {
+        AuthorizationKind::Approval => {
+            let (evaluation, plan) = evaluation::rules::find(tx, &request.evaluation_id)?;
+            evaluation::rules::ensure_passed(&evaluation, &plan, Stage::Gate)?;
+            (wanted.skill, wanted.candidate_id, wanted.evaluation_id) = (plan.skill, plan.candidate_id, plan.id);
+        }
+        AuthorizationKind::Advance => {
+            let candidate = find_candidate(tx, &request.candidate_id)?;
+            (wanted.skill, wanted.candidate_id) = (candidate.skill, candidate.id);
+        }
+        AuthorizationKind::Standing => {
+            let skill = required(request.skill, "skill")?;
+            pointer(tx, &skill)?;
+            wanted.skill = Some(skill);
+        }
+        AuthorizationKind::Unspecified => required(None, "kind")?,
+    }
+    let is_same = |known: &&Authorization| Authorization { id: String::new(), ..(*known).clone() } == wanted;
+    if let Some(known) = in_force(tx, wanted.skill.as_ref(), tx.now).iter().find(is_same) {
+        return made(&known.id);
+    }
+    wanted.id = tx.new_id("authorization");
+    tx.record(Fact::Authorized(wanted.clone()));
+    made(&wanted.id)
+}
+
+pub fn revoke(tx: &mut Tx, request: RevokeRequest) -> Result<Receipt> {
+    let authorization = ids::find(tx, &AUTHORIZATIONS, "authorization", &request.authorization_id)?;
+    if tx.get(&UNSPENT, (skill_key(&authorization.skill), &authorization.id)).is_some() {
+        tx.record(Fact::AuthorizationRevoked(AuthorizationRevoked { authorization_id: authorization.id.clone() }));
+    }
+    made(&authorization.id)
+}
+
+/// The most specific authorization that covers this Promotion.
+pub fn covering(tx: &Tx, evaluation: &Evaluation, plan: &EvaluationPlan) -> Result<Authorization> {
+    let covers = |one: &Authorization| one.covers(evaluation);
+    in_force(tx, plan.skill.as_ref(), tx.now).into_iter().filter(covers).min_by_key(|one| one.kind).ok_or_else(|| {
+        let why = if evaluation.safety_doubt {
+            "failed a safety task, so only a person who has seen that can approve it"
+        } else {
+            "is not approved"
+        };
+        Problem::refused("not-authorized", format!("{} {why}", short(&plan.candidate_id)))
+            .hint(format!("approve it: tianwen promote {}", skill_key(&plan.skill).1))
+    })
+}

@@ -1,0 +1,93 @@
+//! The one way in for what an agent did. Masking, hashing and compression need no state, so they are done here,
+//! before the writer's turn and on any core.
+
+use tianwen_ledger as ledger;
+use tianwen_proto::text::squeeze;
+use tianwen_proto::v1::{
+    Body, Failure, FailureClass, Item, Mark, RunResult, SkillUsed, SkillVersion, Source, Transcript, Usage,
+    item::Content,
+};
+use tianwen_transcript::{failure, mask};
+
+use crate::{
+    engine::{Keys, pack},
+    ids::{self, tame_name},
+};
+
+/// A masked transcript, with what the envelope will say of each item.
+pub struct Intake {
+    pub body: Body,
+    pub facts: Vec<ItemFacts>,
+    /// The body as it is stored if every item turns out to be new.
+    pub packed: ledger::Body,
+}
+
+pub struct ItemFacts {
+    pub mark: Mark,
+    pub failure: Option<Failure>,
+    pub skill: Option<SkillUsed>,
+}
+
+impl Intake {
+    pub fn new(keys: &Keys, mut transcript: Transcript) -> Self {
+        mask::transcript(&mut transcript);
+        let facts = transcript.items.iter().map(|item| facts(keys, item)).collect();
+        let body = Body { transcript: Some(transcript), ..Body::default() };
+        Self { packed: pack(&body), body, facts }
+    }
+}
+
+fn facts(keys: &Keys, item: &Item) -> ItemFacts {
+    let usage = item.usage.as_ref().filter(|usage| usage.input_tokens > 0 || usage.output_tokens > 0);
+    let mut mark = Mark {
+        id: keys.fingerprint(&item.id),
+        parent: if item.parent_id.is_empty() { 0 } else { keys.fingerprint(&item.parent_id) },
+        usage: usage.map(|usage| Usage { model: tame_name(&usage.model), ..usage.clone() }),
+        ..Mark::default()
+    };
+    let mut skill = None;
+    match &item.content {
+        Some(Content::ToolCall(call)) => {
+            mark.tool = tame_name(&call.tool);
+            mark.arguments_digest = call.arguments.iter().flat_map(|text| keys.digest(&[text.as_bytes()])).collect();
+            mark.result_digest = call.result.iter().flat_map(|result| keys.digest(&[result.text.as_bytes()])).collect();
+            mark.is_error = call.result.as_ref().is_some_and(|result| result.is_error);
+        }
+        Some(Content::SkillUse(used)) => {
+            skill = Some(SkillUsed {
+                skill: Some(SkillVersion { name: tame_name(&used.name), version: tame_name(&used.version) }),
+                instructions: instructions_digest(keys, &used.text),
+                time_us: item.time_us,
+            });
+        }
+        _ => {}
+    }
+    let failure = failure::of_item(item)
+        .map(|found| Failure { time_us: item.time_us, ..failure(keys, found.class, found.source, found.text) });
+    ItemFacts { mark, failure, skill }
+}
+
+pub fn failure(keys: &Keys, class: FailureClass, source: &str, text: &str) -> Failure {
+    Failure {
+        class: class.into(),
+        fingerprint: keys.fingerprint(&failure::pattern(source, text)),
+        ..Failure::default()
+    }
+}
+
+/// Runtimes pass a Skill on with their own spacing, so that does not count.
+pub fn instructions_digest(keys: &Keys, text: &str) -> u64 {
+    let words = squeeze(text);
+    if words.is_empty() { 0 } else { keys.fingerprint(&words) }
+}
+
+pub fn run_id(keys: &Keys, source: &Source) -> String {
+    ids::derive("run", &[keys.digest(&[source.runtime.as_bytes(), source.session.as_bytes()])])
+}
+
+pub fn masked(mut result: RunResult) -> RunResult {
+    for text in [&mut result.check, &mut result.problem, &mut result.detail] {
+        *text = mask::text(text).into_owned();
+    }
+    result
+}

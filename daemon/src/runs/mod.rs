@@ -1,0 +1,8 @@
+//! Runs: bound before their first turn or observed afterwards, with their Evidence, Outcome and feedback.
+
+pub mod intake;
+mod query;
+pub mod rules;
+mod service;
+mod tally;
+pub mod view;

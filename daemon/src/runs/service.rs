@@ -1,0 +1,77 @@
+use prost::Message;
+use tianwen_proto::{
+    Result,
+    v1::{
+        BindRunRequest, ById, GiveFeedbackRequest, ListRunsRequest, ListRunsResponse, Receipt, RecordOutcomeRequest,
+        RecordTranscriptsRequest, RecordTranscriptsResponse, Run, RunDetail, Transcript, runs_server::Runs,
+    },
+};
+use tonic::Request;
+
+use super::{intake::Intake, query, rules};
+use crate::{
+    engine::{Engine, Tx},
+    service::{OWNER, Reply, Service, reply},
+    state::STATS,
+};
+
+/// Below this, handing a request to another thread costs more than preparing it in place.
+const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+impl Service {
+    /// Stores all of `transcripts` or none. They are `claimed` if they came without a token.
+    pub async fn ingest(
+        &self,
+        actor: &str,
+        transcripts: Vec<Transcript>,
+        claimed: bool,
+    ) -> Result<RecordTranscriptsResponse> {
+        let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
+        let prepare =
+            move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(&engine.keys, one)).collect());
+        let intakes: Vec<_> = if is_small { prepare(&self.engine) } else { self.blocking(prepare).await }?;
+        let rule = move |tx: &mut Tx| {
+            let totals = |tx: &Tx| tx.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default();
+            let before = totals(tx);
+            let receipts =
+                intakes.into_iter().map(|intake| tx.receipt(|tx| rules::record_transcript(tx, intake, claimed)));
+            let receipts = receipts.collect::<Result<_>>()?;
+            let mut added = totals(tx);
+            added.add(&before, -1);
+            Ok(RecordTranscriptsResponse { added: Some(added), receipts })
+        };
+        self.engine.write(actor, rule).await
+    }
+}
+
+#[tonic::async_trait]
+impl Runs for Service {
+    async fn bind_run(&self, request: Request<BindRunRequest>) -> Reply<Receipt> {
+        self.write(request, rules::bind).await
+    }
+
+    async fn record_transcripts(&self, request: Request<RecordTranscriptsRequest>) -> Reply<RecordTranscriptsResponse> {
+        reply(self.ingest(OWNER, request.into_inner().transcripts, false).await)
+    }
+
+    async fn record_outcome(&self, request: Request<RecordOutcomeRequest>) -> Reply<Receipt> {
+        self.write(request, rules::record_outcome).await
+    }
+
+    async fn give_feedback(&self, request: Request<GiveFeedbackRequest>) -> Reply<Receipt> {
+        self.write(request, rules::give_feedback).await
+    }
+
+    async fn get_run(&self, request: Request<ById>) -> Reply<Run> {
+        self.read(|view| Ok(rules::find(view, &self.engine.keys, &request.get_ref().id)?.to_run()))
+    }
+
+    async fn get_run_detail(&self, request: Request<ById>) -> Reply<RunDetail> {
+        let run = self.engine.read(|view| rules::find(view, &self.engine.keys, &request.get_ref().id))?;
+        reply(self.blocking(move |engine| query::detail(engine, &run)).await)
+    }
+
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
+        reply(self.blocking(move |engine| query::list(engine, request.get_ref())).await)
+    }
+}

@@ -1,0 +1,200 @@
+use serde::{Deserialize, Serialize};
+use tianwen_ledger::index::{Table, View};
+use tianwen_proto::v1::{
+    Binding, Failure, ItemsRecorded, Lease, Outcome, OutcomeRecorded, Purpose, Run, SkillUsed, SkillVersion, Totals,
+    Usage, event::Fact,
+};
+
+use super::tally::Tally;
+use crate::state::{At, STATS};
+
+pub const RUNS: Table<RunState> = Table::new(10);
+pub const TALLIES: Table<Tally> = Table::new(11);
+/// Run ids by start time and first event.
+pub const TIMELINE: Table<String> = Table::new(12);
+/// Ids of Runs that were met and that a drafter may see, by scope, Skill and first event.
+pub const MET_RUNS: Table<String> = Table::new(13);
+
+pub const MIXED: &str = "mixed";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RunState {
+    pub binding: Binding,
+    pub lease: Option<Lease>,
+    pub started_us: i64,
+    pub totals: Totals,
+    pub usage: Vec<Usage>,
+    pub tools: Vec<String>,
+    pub uses: Vec<SkillUsed>,
+    /// The newest, with its event.
+    pub outcome: Option<(u64, OutcomeRecorded)>,
+    /// From items and feedback: the earliest of each fingerprint.
+    pub failures: Vec<Failure>,
+    /// The digest of the newest feedback.
+    pub feedback: u64,
+    /// The kinds of the Signals that stand.
+    pub signals: Vec<u64>,
+    /// The events whose bodies have its text, starting with its first.
+    pub events: Vec<u64>,
+}
+
+impl RunState {
+    pub fn id(&self) -> &str {
+        &self.binding.run_id
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome.as_ref().map_or(Outcome::Unspecified, |(_, recorded)| recorded.outcome())
+    }
+
+    /// Only these raise Signals or reach a drafter. The other Runs are arms of a test, or the drafter's own.
+    pub fn teaches(&self) -> bool {
+        matches!(self.binding.purpose(), Purpose::Ordinary | Purpose::Discovery)
+    }
+
+    /// The Skill in force at a time: the last one used by then, or else the only one on offer.
+    pub fn skill_at(&self, time_us: i64) -> SkillVersion {
+        let used = self.uses.iter().filter(|used| used.time_us <= time_us).max_by_key(|used| used.time_us);
+        match (used.and_then(|used| used.skill.as_ref()), self.binding.manifest.as_slice()) {
+            (Some(skill), _) => self.version_of(&skill.name),
+            (None, [only]) => only.clone(),
+            _ => SkillVersion::default(),
+        }
+    }
+
+    fn version_of(&self, name: &str) -> SkillVersion {
+        if let Some(bound) = self.binding.manifest.iter().find(|skill| skill.name == name) {
+            return bound.clone();
+        }
+        let uses = || {
+            self.uses
+                .iter()
+                .filter_map(|used| Some((used.skill.as_ref()?, used.instructions)))
+                .filter(|(skill, _)| skill.name == name)
+        };
+        let mut versions = uses().map(|(skill, _)| skill.version.as_str()).filter(|version| !version.is_empty());
+        let mut texts = uses().map(|(_, text)| text).filter(|text| *text != 0);
+        let (version, text) = (versions.next().unwrap_or_default(), texts.next());
+        let changed = versions.any(|other| other != version) || texts.any(|other| Some(other) != text);
+        SkillVersion { name: name.to_owned(), version: if changed { MIXED } else { version }.to_owned() }
+    }
+
+    pub fn to_run(&self) -> Run {
+        let mut names: Vec<_> = self.uses.iter().filter_map(|used| Some(used.skill.as_ref()?.name.as_str())).collect();
+        names.sort_unstable();
+        names.dedup();
+        Run {
+            binding: Some(self.binding.clone()),
+            started_us: self.started_us,
+            outcome: self.outcome().into(),
+            claimed: self.outcome.as_ref().is_some_and(|(_, recorded)| recorded.claimed),
+            skills_used: names.into_iter().map(|name| self.version_of(name)).collect(),
+            totals: Some(self.totals),
+            usage: self.usage.clone(),
+        }
+    }
+
+    fn timeline_key(&self) -> (i64, u64) {
+        (self.started_us, self.events.first().copied().unwrap_or_default())
+    }
+
+    fn note_failure(&mut self, failure: &Failure, at: At) {
+        let failure = Failure { sequence: at.sequence, time_us: or_now(failure.time_us, at), ..*failure };
+        match self
+            .failures
+            .iter_mut()
+            .find(|known| (known.fingerprint, known.class) == (failure.fingerprint, failure.class))
+        {
+            Some(known) if failure.time_us < known.time_us => *known = failure,
+            Some(_) => {}
+            None => self.failures.push(failure),
+        }
+    }
+}
+
+pub fn apply(view: &mut View, fact: &Fact, at: At) {
+    match fact {
+        Fact::RunBound(bound) => {
+            let binding = bound.binding.clone().unwrap_or_default();
+            change(view, &binding.run_id.clone(), |_, run| {
+                (run.binding, run.lease, run.started_us) = (binding, bound.lease.clone(), at.time_us);
+                run.events.push(at.sequence);
+            });
+        }
+        Fact::ItemsRecorded(items) => change(view, &items.run_id, |view, run| add_items(view, run, items, at)),
+        Fact::OutcomeRecorded(recorded) => change(view, &recorded.run_id, |view, run| {
+            let failure = recorded.failure.map(|failure| Failure { sequence: at.sequence, ..failure });
+            run.outcome = Some((at.sequence, OutcomeRecorded { failure, run_id: String::new(), ..recorded.clone() }));
+            if run.outcome() == Outcome::Met && run.teaches() {
+                let key = (&run.binding.scope, run.skill_at(i64::MAX).name, run.timeline_key().1);
+                view.put(&MET_RUNS, key, &recorded.run_id);
+            }
+        }),
+        Fact::FeedbackGiven(feedback) => change(view, &feedback.run_id, |_, run| {
+            run.events.push(at.sequence);
+            run.feedback = feedback.digest;
+            feedback.failure.iter().for_each(|failure| run.note_failure(failure, at));
+        }),
+        Fact::SignalRaised(signal) => view.update(&RUNS, &signal.run_id, |run| run.signals.push(signal.kind)),
+        Fact::SignalWithdrawn(gone) => {
+            view.update(&RUNS, &gone.run_id, |run| run.signals.retain(|kind| *kind != gone.kind))
+        }
+        _ => {}
+    }
+}
+
+fn add_items(view: &mut View, run: &mut RunState, items: &ItemsRecorded, at: At) {
+    if let Some(binding) = &items.observed {
+        (run.binding, run.started_us) = (binding.clone(), or_now(items.started_us, at));
+    } else if run.binding.observed && items.started_us != 0 {
+        run.started_us = run.started_us.min(items.started_us);
+    }
+    run.events.push(at.sequence);
+    (run.totals, run.usage) = view.update(&TALLIES, &items.run_id, |tally| {
+        items.marks.iter().for_each(|mark| _ = tally.absorb(mark));
+        tally.totals()
+    });
+    for tool in items.marks.iter().map(|mark| &mark.tool).filter(|tool| !tool.is_empty()) {
+        if let Err(place) = run.tools.binary_search(tool) {
+            run.tools.insert(place, tool.clone());
+        }
+    }
+    run.uses.extend(items.skills_used.iter().cloned());
+    items.failures.iter().for_each(|failure| run.note_failure(failure, at));
+}
+
+/// Changes a Run, and keeps the timeline and the ledger's totals in step with it.
+fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)) {
+    let mut run = view.get(&RUNS, id).unwrap_or_default();
+    let (old_key, old_totals, old_usage) = (run.timeline_key(), run.totals, run.usage.clone());
+    edit(view, &mut run);
+    let is = |outcome| i64::from(run.outcome() == outcome);
+    run.totals = Totals {
+        runs: 1,
+        met: is(Outcome::Met),
+        not_met: is(Outcome::NotMet),
+        inconclusive: is(Outcome::Inconclusive),
+        ..run.totals
+    };
+
+    if run.timeline_key() != old_key {
+        if old_totals.runs > 0 {
+            view.remove(&TIMELINE, old_key);
+        }
+        view.put(&TIMELINE, run.timeline_key(), &id.to_owned());
+    }
+    if (run.totals, &run.usage) != (old_totals, &old_usage) {
+        view.update(&STATS, (), |stats| {
+            let totals = stats.totals.get_or_insert_default();
+            totals.add(&old_totals, -1);
+            totals.add(&run.totals, 1);
+            run.usage.iter().for_each(|usage| usage.fold_into(&mut stats.usage, u64::saturating_add));
+            old_usage.iter().for_each(|usage| usage.fold_into(&mut stats.usage, u64::saturating_sub));
+        });
+    }
+    view.put(&RUNS, id, &run);
+}
+
+fn or_now(time_us: i64, at: At) -> i64 {
+    if time_us == 0 { at.time_us } else { time_us }
+}

@@ -1,0 +1,88 @@
+//! What every gRPC service is made of: it hands a rule or a query to the engine, and adds nothing of its own.
+
+use std::sync::Arc;
+
+use prost::{Message, Name};
+use tianwen_ledger::index::View;
+use tianwen_proto::{
+    Context, Problem, Result,
+    v1::{self, DaemonStatus, Receipt},
+};
+use tonic::{Request, Response, Status};
+
+use crate::{
+    engine::{Engine, Tx},
+    work::Attendance,
+};
+
+/// The holder of the home's token.
+pub const OWNER: &str = "owner";
+
+pub type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub struct Service {
+    pub engine: Arc<Engine>,
+    pub attendance: Arc<Attendance>,
+    pub status: Arc<DaemonStatus>,
+}
+
+/// What every write request starts with.
+#[derive(Message)]
+struct Keyed {
+    #[prost(string, tag = "1")]
+    idempotency_key: String,
+}
+
+impl Service {
+    pub async fn write<R: Message + Name + 'static>(
+        &self,
+        request: Request<R>,
+        rule: impl FnOnce(&mut Tx, R) -> Result<Receipt> + Send + 'static,
+    ) -> Reply<Receipt> {
+        let identity = self.identify(request.get_ref())?;
+        self.write_as(identity, move |tx| rule(tx, request.into_inner())).await
+    }
+
+    /// For a request that is prepared before the writer's turn.
+    pub async fn write_as(
+        &self,
+        identity: v1::Request,
+        rule: impl FnOnce(&mut Tx) -> Result<Receipt> + Send + 'static,
+    ) -> Reply<Receipt> {
+        reply(self.engine.write(OWNER, move |tx| tx.once(identity, rule)).await)
+    }
+
+    /// The digests by which a retry of `request` is recognised.
+    pub fn identify<R: Message + Name>(&self, request: &R) -> Result<v1::Request> {
+        let content = request.encode_to_vec();
+        let key = Keyed::decode(content.as_slice()).unwrap_or_default().idempotency_key;
+        if key.is_empty() {
+            return Err(Problem::input("a write needs an idempotency_key")
+                .hint("send a new random one, and the same on a retry"));
+        }
+        let keys = &self.engine.keys;
+        Ok(v1::Request {
+            key: keys.digest(&[key.as_bytes()]),
+            content: keys.digest(&[R::NAME.as_bytes(), &content]),
+            receipt: None,
+        })
+    }
+
+    pub fn read<T>(&self, query: impl FnOnce(&View) -> Result<T>) -> Reply<T> {
+        reply(self.engine.read(query))
+    }
+
+    /// For work that is too long for a thread that serves connections.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.engine.clone();
+        tokio::task::spawn_blocking(move || work(&engine)).await.or_broken("a query failed")?
+    }
+}
+
+pub fn reply<T>(result: Result<T>) -> Reply<T> {
+    result.map(Response::new).map_err(Status::from)
+}

@@ -1,0 +1,214 @@
+use std::collections::BTreeSet;
+
+use tianwen_ledger::index::View;
+use tianwen_proto::{
+    Problem, Result,
+    text::{Word, short},
+    v1::{
+        Decision, Failure, FailureClass, MergeTicketsRequest, Outcome, Receipt, SetTicketStatusRequest, Signal,
+        SignalWithdrawn, SignalsMoved, SkillRef, SplitTicketRequest, Ticket, TicketChanged, TicketOpened, TicketStatus,
+        event::Fact,
+    },
+};
+
+use super::view::{KINDS, SIGNALS, TICKETS, signals_of};
+use crate::{
+    engine::Tx,
+    ids::{self, made, skill_key},
+    runs::{self, view::RunState},
+};
+
+/// Finds a Ticket, or the one that it was merged into.
+pub fn find(view: &View, typed: &str) -> Result<Ticket> {
+    let mut ticket =
+        ids::find(view, &TICKETS, "ticket", typed).map_err(|problem| problem.hint("see them: tianwen ticket list"))?;
+    while let Some(successor) = view.get(&TICKETS, &ticket.merged_into) {
+        ticket = successor;
+    }
+    Ok(ticket)
+}
+
+/// Makes a Run's Signals match what is now known of it, and says what that led to.
+pub fn reconcile(tx: &mut Tx, run: &RunState) -> Receipt {
+    let mut due: Vec<_> = grounds(run).into_iter().map(|(failure, when)| signal(tx, run, failure, when)).collect();
+    due.sort_by_key(|signal| signal.kind);
+    due.dedup_by_key(|signal| signal.kind);
+    for &kind in run.signals.iter().filter(|kind| due.iter().all(|signal| signal.kind != **kind)) {
+        withdraw(tx, run.id(), kind);
+    }
+    let raised =
+        due.into_iter().filter(|signal| !run.signals.contains(&signal.kind)).map(|signal| raise(tx, run, signal));
+    let (decision, ticket_id) = raised.max().unwrap_or_else(|| match run.outcome() {
+        Outcome::Met => (Decision::NoCase, String::new()),
+        Outcome::NotMet if run.teaches() => (Decision::Duplicate, String::new()),
+        _ => (Decision::ContinueObserving, String::new()),
+    });
+    Receipt { id: run.id().to_owned(), decision: decision.into(), ticket_id, ..Receipt::default() }
+}
+
+/// The failures that count, each with the time that decides which Skill was in force.
+fn grounds(run: &RunState) -> Vec<(Failure, i64)> {
+    if !run.teaches() {
+        return vec![];
+    }
+    // An agent that was met has recovered from its tool errors, but a person's complaint stands.
+    let errors_count = matches!(run.outcome(), Outcome::Unspecified | Outcome::NotMet);
+    let counts = |failure: &&Failure| {
+        errors_count || matches!(failure.class(), FailureClass::Feedback | FailureClass::Correction)
+    };
+    let has_tool_error = run.failures.iter().any(|failure| failure.class() == FailureClass::Tool);
+    let of_outcome = run.outcome.as_ref().and_then(|(_, recorded)| recorded.failure);
+    let of_outcome = of_outcome.filter(|failure| failure.class() != FailureClass::Unexplained || !has_tool_error);
+    let within = run.failures.iter().filter(counts).map(|failure| (*failure, failure.time_us));
+    within.chain(of_outcome.map(|failure| (failure, i64::MAX))).collect()
+}
+
+fn signal(tx: &Tx, run: &RunState, failure: Failure, when: i64) -> Signal {
+    let (scope, skill) = (&run.binding.scope, run.skill_at(when));
+    let kind = tx.keys.fingerprint(&format!("{scope}\n{}\n{}\n{}", skill.name, failure.class, failure.fingerprint));
+    Signal {
+        id: signal_id(run.id(), kind),
+        run_id: run.id().to_owned(),
+        skill: Some(SkillRef::new(scope, &skill.name)),
+        version: skill.version,
+        kind,
+        failure: Some(failure),
+        ticket_id: String::new(),
+    }
+}
+
+fn signal_id(run_id: &str, kind: u64) -> String {
+    ids::derive("signal", &[run_id.as_bytes(), &kind.to_le_bytes()])
+}
+
+fn raise(tx: &mut Tx, run: &RunState, signal: Signal) -> (Decision, String) {
+    let kind = tx.get(&KINDS, signal.kind).unwrap_or_default();
+    let failure = signal.failure.unwrap_or_default();
+    let (decision, ticket_id) = match kind.ticket_id.and_then(|id| find(tx, &id).ok()) {
+        Some(ticket) if reopens(&ticket, &signal, run) => {
+            change(tx, &ticket.id, TicketStatus::Open, &signal.id, "");
+            (Decision::Ticket, ticket.id)
+        }
+        Some(ticket) => (Decision::Merged, ticket.id),
+        None if kind.lone_signal.is_some() || failure.severe || failure.class() == FailureClass::Feedback => {
+            let ticket_id = ids::derive("ticket", &[signal.kind.to_le_bytes()]);
+            let opened = TicketOpened {
+                ticket_id: ticket_id.clone(),
+                skill: signal.skill.clone(),
+                class: failure.class,
+                split_from: String::new(),
+            };
+            tx.record(Fact::TicketOpened(opened));
+            let signal_ids = kind.lone_signal.into_iter().collect();
+            tx.record(Fact::SignalsMoved(SignalsMoved {
+                ticket_id: ticket_id.clone(),
+                signal_ids,
+                kinds: vec![signal.kind],
+            }));
+            (Decision::Ticket, ticket_id)
+        }
+        None => (Decision::Signal, String::new()),
+    };
+    tx.record(Fact::SignalRaised(Signal { ticket_id: ticket_id.clone(), ..signal }));
+    (decision, ticket_id)
+}
+
+/// A failure under the old version, reported late, is no recurrence.
+fn reopens(ticket: &Ticket, signal: &Signal, run: &RunState) -> bool {
+    let is_after_fix = run.started_us > ticket.resolved_us && (signal.version.is_empty() || !run.binding.observed);
+    match ticket.status() {
+        TicketStatus::Resolved => signal.version == ticket.resolved_by || is_after_fix,
+        status => status == TicketStatus::Withdrawn,
+    }
+}
+
+fn withdraw(tx: &mut Tx, run_id: &str, kind: u64) {
+    let signal_id = signal_id(run_id, kind);
+    let ticket_id = tx.get(&SIGNALS, &signal_id).unwrap_or_default().ticket_id;
+    tx.record(Fact::SignalWithdrawn(SignalWithdrawn { signal_id: signal_id.clone(), run_id: run_id.to_owned(), kind }));
+    if tx.get(&TICKETS, &ticket_id).is_some_and(|ticket| ticket.count == 0) {
+        change(tx, &ticket_id, TicketStatus::Withdrawn, &signal_id, "");
+    }
+}
+
+/// Follows a release: `version` resolves the Ticket that it was made for, and taking it back reopens that.
+pub fn follow_release(tx: &mut Tx, ticket_id: &str, version: &str, is_live: bool) {
+    let Ok(ticket) = find(tx, ticket_id) else { return };
+    match (ticket.status(), is_live) {
+        (TicketStatus::Open, true) => change(tx, &ticket.id, TicketStatus::Resolved, version, ""),
+        (TicketStatus::Resolved, false) if ticket.resolved_by == version => {
+            change(tx, &ticket.id, TicketStatus::Open, version, "")
+        }
+        _ => {}
+    }
+}
+
+fn change(tx: &mut Tx, ticket_id: &str, status: TicketStatus, cause: &str, reason: &str) {
+    let changed = TicketChanged { ticket_id: ticket_id.to_owned(), status: status.into(), cause: cause.to_owned() };
+    tx.record_with_text(Fact::TicketChanged(changed), reason);
+}
+
+pub fn set_status(tx: &mut Tx, request: SetTicketStatusRequest) -> Result<Receipt> {
+    let ticket = find(tx, &request.ticket_id)?;
+    if !matches!(request.status(), TicketStatus::Open | TicketStatus::Dismissed) {
+        return Err(Problem::input("a Ticket can be dismissed or reopened; its other states follow from events"));
+    }
+    if ticket.status() == TicketStatus::Withdrawn {
+        return Err(Problem::refused(
+            "withdrawn",
+            format!("{} is {}: it has no Signals", short(&ticket.id), ticket.status().word()),
+        ));
+    }
+    if ticket.status != request.status {
+        change(tx, &ticket.id, request.status(), "", &request.reason);
+    }
+    made(&ticket.id)
+}
+
+pub fn merge(tx: &mut Tx, request: MergeTicketsRequest) -> Result<Receipt> {
+    let target = find(tx, &request.ticket_id)?;
+    for typed in &request.other_ids {
+        let other = find(tx, typed)?;
+        if other.id == target.id {
+            continue;
+        }
+        if skill_key(&other.skill).0 != skill_key(&target.skill).0 {
+            let message = format!("{} is of another scope, and scopes learn nothing from each other", short(&other.id));
+            return Err(Problem::refused("other-scope", message));
+        }
+        // Its kinds follow through `merged_into`.
+        let signal_ids = signals_of(tx, &other.id).map(|signal| signal.id).collect();
+        tx.record(Fact::SignalsMoved(SignalsMoved { ticket_id: target.id.clone(), signal_ids, kinds: vec![] }));
+        change(tx, &other.id, TicketStatus::Merged, &target.id, "");
+        if other.status() == TicketStatus::Open && find(tx, &target.id)?.status() != TicketStatus::Open {
+            change(tx, &target.id, TicketStatus::Open, &other.id, "");
+        }
+    }
+    made(&target.id)
+}
+
+pub fn split(tx: &mut Tx, request: SplitTicketRequest) -> Result<Receipt> {
+    let ticket = find(tx, &request.ticket_id)?;
+    let find_run = |typed: &String| Ok(runs::rules::find(tx, tx.keys, typed)?.binding.run_id);
+    let run_ids: BTreeSet<_> = request.run_ids.iter().map(find_run).collect::<Result<_>>()?;
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        signals_of(tx, &ticket.id).partition(|signal| run_ids.contains(&signal.run_id));
+    if let Some(stranger) = run_ids.iter().find(|id| leaving.iter().all(|signal| signal.run_id != **id)) {
+        return Err(Problem::input(format!("{} has no Signal in {}", short(stranger), short(&ticket.id))));
+    }
+    if leaving.is_empty() || staying.is_empty() {
+        return Err(Problem::input("a split must leave Signals on both sides"));
+    }
+    let kinds_of = |signals: &[Signal]| signals.iter().map(|signal| signal.kind).collect::<BTreeSet<_>>();
+    let kinds = kinds_of(&leaving).difference(&kinds_of(&staying)).copied().collect();
+    let ticket_id = tx.new_id("ticket");
+    tx.record(Fact::TicketOpened(TicketOpened {
+        ticket_id: ticket_id.clone(),
+        skill: ticket.skill,
+        class: ticket.class,
+        split_from: ticket.id,
+    }));
+    let signal_ids = leaving.into_iter().map(|signal| signal.id).collect();
+    tx.record(Fact::SignalsMoved(SignalsMoved { ticket_id: ticket_id.clone(), signal_ids, kinds }));
+    made(&ticket_id)
+}

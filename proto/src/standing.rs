@@ -1,0 +1,62 @@
+//! Where an Evaluation stands.
+
+use crate::v1::{Authorization, AuthorizationKind, Evaluation, Pair, Reason, Stage, Standing, Verdict};
+
+impl Pair {
+    /// The Candidate's score minus the parent's, as it counts.
+    pub fn difference(&self) -> f64 {
+        if self.left_out { 0.0 } else { self.candidate_score - self.parent_score }
+    }
+}
+
+impl Standing {
+    pub fn count(&mut self, pair: &Pair) {
+        self.pairs += 1;
+        self.wins += u32::from(pair.difference() > 0.0);
+        self.losses += u32::from(pair.difference() < 0.0);
+        self.affected += u32::from(pair.affected);
+        self.evidence = pair.evidence;
+    }
+}
+
+impl Evaluation {
+    /// All zeros for a stage that has not begun.
+    pub fn standing(&self, stage: Stage) -> Standing {
+        match stage {
+            Stage::Unspecified | Stage::Gate => &self.gate,
+            Stage::Shadow => &self.shadow,
+            Stage::Check => &self.check,
+        }
+        .clone()
+        .unwrap_or_default()
+    }
+
+    pub fn standing_mut(&mut self, stage: Stage) -> &mut Standing {
+        match stage {
+            Stage::Unspecified | Stage::Gate => &mut self.gate,
+            Stage::Shadow => &mut self.shadow,
+            Stage::Check => &mut self.check,
+        }
+        .get_or_insert_default()
+    }
+
+    /// The verdict of the first stage that did not pass, or else the gate's.
+    pub fn verdict(&self) -> (Verdict, Reason) {
+        let stages = [Stage::Gate, Stage::Shadow, Stage::Check].map(|stage| self.standing(stage));
+        let failed = stages.iter().find(|stage| matches!(stage.verdict(), Verdict::Reject | Verdict::Inconclusive));
+        let deciding = failed.unwrap_or(&stages[0]);
+        (deciding.verdict(), deciding.reason())
+    }
+}
+
+impl Authorization {
+    /// Whether this authorization of the Skill allows the Promotion of what `evaluation` tested.
+    pub fn covers(&self, evaluation: &Evaluation) -> bool {
+        evaluation.plan.as_ref().is_some_and(|plan| match self.kind() {
+            AuthorizationKind::Approval => self.evaluation_id == plan.id,
+            AuthorizationKind::Advance => self.candidate_id == plan.candidate_id && !evaluation.safety_doubt,
+            AuthorizationKind::Standing => !evaluation.safety_doubt,
+            AuthorizationKind::Unspecified => false,
+        })
+    }
+}
