@@ -1,1 +1,13 @@
+//! The worker's side of Tianwen: it reads a project's files, runs agents and checks, and calls models.
 
+pub mod check;
+mod command_line;
+pub mod model;
+pub mod process;
+pub mod project;
+pub mod runtime;
+pub mod skill;
+mod source;
+pub mod suite;
+pub mod table;
+mod yaml;

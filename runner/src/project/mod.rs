@@ -1,0 +1,122 @@
+//! A project: the folder with `tianwen.toml`, which declares its runtimes and its Skills.
+
+mod file;
+mod scope;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use scope::scope_of;
+use serde::Deserialize;
+use tianwen_proto::{Problem, Result};
+
+use crate::{check::Check, model::ModelConfig, source::list};
+
+pub const FILE_NAME: &str = "tianwen.toml";
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+pub const DEFAULT_PARALLEL: usize = 4;
+/// As a Skill's `drafter`: the one that adds worked examples and needs no runtime.
+pub const EXAMPLES_DRAFTER: &str = "examples";
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// Absolute, and without links.
+    pub root: PathBuf,
+    pub scope: String,
+    pub runtimes: BTreeMap<String, RuntimeConfig>,
+    pub skills: BTreeMap<String, SkillConfig>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SkillConfig {
+    /// Absolute, as is the suite's.
+    pub path: PathBuf,
+    pub suite: Option<PathBuf>,
+    pub runtime: Option<String>,
+    /// A runtime's name, or [`EXAMPLES_DRAFTER`].
+    pub drafter: Option<String>,
+    /// For tasks that name none.
+    pub check: Option<Check>,
+    pub columns: Columns,
+    pub max_pairs: Option<u32>,
+}
+
+/// A suite's own names for its columns. An empty name means that there is no such column.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Columns {
+    pub id: Option<String>,
+    pub input: Option<String>,
+    pub expected: Option<String>,
+    pub check: Option<String>,
+    pub kind: Option<String>,
+    pub split: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuntimeConfig {
+    pub kind: RuntimeKind,
+    /// For one run of the agent, one call of the model, or one check.
+    pub timeout: Duration,
+    pub parallel: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RuntimeKind {
+    /// The program and its arguments.
+    Command(Vec<String>),
+    Model(ModelConfig),
+}
+
+impl From<RuntimeKind> for RuntimeConfig {
+    fn from(kind: RuntimeKind) -> Self {
+        Self { kind, timeout: DEFAULT_TIMEOUT, parallel: DEFAULT_PARALLEL }
+    }
+}
+
+impl Project {
+    /// The nearest project from `start` upward.
+    pub fn find(start: &Path) -> Result<Option<Self>> {
+        root_of(&scope::real(start)).map(file::read).transpose()
+    }
+
+    /// A folder that has no `tianwen.toml`.
+    pub fn bare(dir: impl AsRef<Path>) -> Self {
+        let root = scope::real(dir.as_ref());
+        Self { scope: scope_of(&root), root, runtimes: BTreeMap::new(), skills: BTreeMap::new() }
+    }
+
+    pub fn skill(&self, name: &str) -> Result<&SkillConfig> {
+        self.section("skill", &self.skills, name)
+    }
+
+    pub fn runtime(&self, name: &str) -> Result<&RuntimeConfig> {
+        self.section("runtime", &self.runtimes, name)
+    }
+
+    fn section<'a, T>(&self, kind: &str, sections: &'a BTreeMap<String, T>, name: &str) -> Result<&'a T> {
+        sections.get(name).ok_or_else(|| {
+            let file = self.root.join(FILE_NAME);
+            match file.exists() {
+                true => Problem::input(format!(
+                    "{} has no {kind} `{name}`; it has: {}",
+                    file.display(),
+                    list(sections.keys())
+                ))
+                .hint(format!("correct the name, or add a [{kind}.{name}] section")),
+                false => Problem::input(format!(
+                    "no {FILE_NAME} in {} or above declares the {kind} `{name}`",
+                    self.root.display()
+                ))
+                .hint("make one with `tianwen init`, or name the project's folder with -C"),
+            }
+        })
+    }
+}
+
+fn root_of(dir: &Path) -> Option<&Path> {
+    dir.ancestors().find(|dir| dir.join(FILE_NAME).is_file())
+}
