@@ -40,8 +40,8 @@ impl<R: Read> Read for UntilCut<R> {
     }
 }
 
-pub(crate) fn too_long(what: &str) -> io::Error {
-    io::Error::new(ErrorKind::FileTooLarge, format!("{what} is over the limit of {} MiB", LINE_BYTES >> 20))
+pub(crate) fn too_long(what: &str, limit: usize) -> io::Error {
+    io::Error::new(ErrorKind::FileTooLarge, format!("{what} is over the limit of {} MiB", limit >> 20))
 }
 
 /// The lines of a file, or the whole of it if it is one JSON document.
@@ -51,7 +51,7 @@ pub(crate) struct Records {
     line: u64,
     started: bool,
     /// Why the file, which opens as a document does, is not one.
-    pub broken_document: Option<io::Error>,
+    pub broken_document: Option<serde_json::Error>,
 }
 
 pub(crate) struct Record<'a> {
@@ -74,15 +74,15 @@ impl Records {
             self.line += 1;
             match self.input.by_ref().take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut self.buffer)? {
                 0 => return Ok(None),
-                length if length > LINE_BYTES => return Err(too_long(&format!("line {}", self.line))),
+                length if length > LINE_BYTES => return Err(too_long(&format!("line {}", self.line), LINE_BYTES)),
                 _ => {}
             }
         }
         if !mem::replace(&mut self.started, true) && check(&self.buffer).is_err_and(|error| error.is_eof()) {
             self.take_document()?;
         }
-        let json = encoding_rs::UTF_8.decode_without_bom_handling(self.buffer.trim_ascii()).0;
-        Ok(Some(Record { line: self.line, json: without_lone_surrogates(json), open: !self.buffer.ends_with(b"\n") }))
+
+        Ok(Some(Record { line: self.line, json: text(self.buffer.trim_ascii()), open: !self.buffer.ends_with(b"\n") }))
     }
 
     /// Adds the rest of the file to an unfinished first line, unless that line proves to be only damaged.
@@ -91,8 +91,8 @@ impl Records {
         self.input.by_ref().take((LINE_BYTES + 1 - first) as u64).read_to_end(&mut self.buffer)?;
         self.broken_document = match check(&self.buffer) {
             Ok(_) if self.buffer.len() <= LINE_BYTES => return Ok(()),
-            Err(error) if !error.is_eof() || self.buffer.len() <= LINE_BYTES => Some(io::Error::other(error)),
-            _ => return Err(too_long("the JSON document")),
+            Err(error) if !error.is_eof() || self.buffer.len() <= LINE_BYTES => Some(error),
+            _ => return Err(too_long("the JSON document", LINE_BYTES)),
         };
         let rest = mem::replace(&mut self.input, Box::new(io::empty()));
         self.input = Box::new(Cursor::new(self.buffer.split_off(first)).chain(rest));
@@ -104,8 +104,9 @@ fn check(json: &[u8]) -> serde_json::Result<IgnoredAny> {
     serde_json::from_slice(json)
 }
 
-/// JavaScript runtimes cut long output in the middle of an emoji, and write the half that is left.
-fn without_lone_surrogates(json: Cow<'_, str>) -> Cow<'_, str> {
+/// JSON as valid text. JavaScript runtimes cut long output in the middle of an emoji, and write the half that is left.
+pub(crate) fn text(json: &[u8]) -> Cow<'_, str> {
+    let json = encoding_rs::UTF_8.decode_with_bom_removal(json).0;
     if !re!(r"\\u[dD]").is_match(&json) {
         return json;
     }

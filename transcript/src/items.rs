@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, hash_map::Entry};
 
-use tianwen_proto::v1::{Item, Message, Role, ToolCall, ToolResult, Usage, item::Content};
+use tianwen_proto::v1::{Item, Message, Role, SkillUse, ToolCall, ToolResult, Usage, item::Content};
 
 /// One item for each id, in order of first appearance. A result joins its call, and is never replaced.
 pub fn merge(items: impl IntoIterator<Item = Item>) -> Vec<Item> {
@@ -45,12 +45,30 @@ pub(crate) fn message(role: Role, text: impl Into<String>) -> Content {
 }
 
 pub(crate) fn call(tool: impl Into<String>, arguments: impl Into<String>) -> Content {
-    Content::ToolCall(ToolCall { tool: tool.into(), arguments: Some(arguments.into()), result: None })
+    Content::ToolCall(ToolCall { tool: tool.into(), arguments: Some(arguments.into()), ..ToolCall::default() })
 }
 
 pub(crate) fn result(tool: impl Into<String>, text: impl Into<String>, is_error: bool) -> Content {
     let result = Some(ToolResult { text: text.into(), is_error });
-    Content::ToolCall(ToolCall { tool: tool.into(), arguments: None, result })
+    Content::ToolCall(ToolCall { tool: tool.into(), result, ..ToolCall::default() })
+}
+
+pub(crate) fn skill(name: &str, text: &str) -> Content {
+    versioned_skill(name, "", text)
+}
+
+pub(crate) fn versioned_skill(name: &str, version: &str, text: &str) -> Content {
+    Content::SkillUse(SkillUse { name: name.to_owned(), version: version.to_owned(), text: text.trim().to_owned() })
+}
+
+/// A Skill is named after its folder.
+pub(crate) fn last_segment(folder: &str) -> &str {
+    folder.trim_end().rsplit(['/', '\\']).find(|segment| !segment.is_empty()).unwrap_or_default()
+}
+
+/// For a source whose input count leaves out the tokens read from and written to the cache.
+pub(crate) fn usage_with_cache_apart(model: &str, [input, output, read, written]: [u64; 4]) -> Usage {
+    usage(model, input.saturating_add(read).saturating_add(written), output, [read, written])
 }
 
 /// `input` includes the cached tokens.

@@ -1,6 +1,6 @@
 //! The loose JSON that logs are made of, read without building a tree of it.
 
-use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, ops::Deref};
 
 use chrono::{DateTime, NaiveDateTime};
 use serde::{
@@ -35,6 +35,11 @@ impl<'a> Raw<'a> {
         serde_json::from_str(self.0?.get()).ok()
     }
 
+    /// What lies under these keys, one within the other.
+    pub fn at(self, path: &[&str]) -> Self {
+        path.iter().fold(self, |value, key| value.get::<Fields>().unwrap_or_default().first(&[key]))
+    }
+
     /// A string as its text, and anything else as JSON.
     pub fn text(self) -> String {
         if self.json().starts_with('"') { self.get().unwrap_or_default() } else { self.json().to_owned() }
@@ -62,6 +67,21 @@ impl<'a> Raw<'a> {
         let time =
             DateTime::parse_from_rfc3339(text).map(|time| time.naive_utc()).or_else(|_| text.parse::<NaiveDateTime>());
         time.map_or(0, |time| time.and_utc().timestamp_micros())
+    }
+}
+
+/// The top level of an object.
+#[derive(Default, Deserialize)]
+pub(crate) struct Fields<'a>(#[serde(borrow)] pub BTreeMap<String, Raw<'a>>);
+
+impl<'a> Fields<'a> {
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// The value under the first of these keys that has one.
+    pub fn first(&self, keys: &[&str]) -> Raw<'a> {
+        keys.iter().filter_map(|key| self.0.get(*key)).fold(Raw::default(), |first, next| first.or(*next))
     }
 }
 

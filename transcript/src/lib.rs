@@ -6,14 +6,18 @@
 //!
 //! [`Transcript`]: tianwen_proto::v1::Transcript
 
+pub mod atif;
 pub mod failure;
+mod folders;
 mod input;
 mod items;
 mod json;
 pub mod mask;
+pub mod otlp;
 mod output;
 mod readers;
 
+pub use folders::usual_folders;
 pub use items::merge;
 pub use output::Report;
 pub use readers::read_file;

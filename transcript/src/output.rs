@@ -1,6 +1,6 @@
 //! Gathers what a reader finds into Transcripts of bounded size, and keeps count of what it could not read.
 
-use std::{fmt::Display, mem};
+use std::{collections::HashMap, fmt::Display, mem};
 
 use prost::Message;
 use tianwen_proto::{
@@ -9,7 +9,7 @@ use tianwen_proto::{
     v1::{Item, Role, Source, Transcript, Usage, item::Content},
 };
 
-use crate::{mask, merge};
+use crate::{items, mask, merge};
 
 const BATCH_BYTES: usize = 1 << 20;
 const NOTES: usize = 5;
@@ -36,12 +36,14 @@ pub(crate) struct Output<'a> {
     pub time_us: i64,
     bytes: usize,
     agent_acted: bool,
+    /// The tool of each call that has no result yet.
+    tools: HashMap<String, String>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut dyn FnMut(Transcript) -> Result<()>) -> Self {
-        let (report, run, place) = Default::default();
-        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, agent_acted: false }
+        let (report, run, place, tools) = Default::default();
+        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, agent_acted: false, tools }
     }
 
     /// Makes this the Run that items go to, and says whether it is another one than before.
@@ -53,6 +55,21 @@ impl<'a> Output<'a> {
             self.agent_acted = false;
         }
         other
+    }
+
+    pub fn in_run(&self) -> serde_json::Result<()> {
+        self.run
+            .source
+            .as_ref()
+            .map(drop)
+            .ok_or_else(|| serde::de::Error::custom("no session is named before this record"))
+    }
+
+    /// The folder that a Run starts in is the one that counts.
+    pub fn directory(&mut self, directory: &str) {
+        if self.run.directory.is_empty() {
+            directory.clone_into(&mut self.run.directory);
+        }
     }
 
     pub fn attribute(&mut self, key: &str, value: &str) {
@@ -74,6 +91,16 @@ impl<'a> Output<'a> {
         self.push(Item { id: id.into(), content: Some(content), ..Item::default() });
     }
 
+    pub fn call(&mut self, id: &str, tool: &str, arguments: impl Into<String>) {
+        self.tools.insert(id.to_owned(), tool.to_owned());
+        self.add(id, items::call(tool, arguments));
+    }
+
+    pub fn result(&mut self, id: &str, text: String, is_error: bool) {
+        let tool = self.tools.remove(id).unwrap_or_default();
+        self.add(id, items::result(tool, text, is_error));
+    }
+
     /// The tokens of one model call.
     pub fn add_usage(&mut self, id: impl Into<String>, usage: Usage) {
         if usage.input_tokens > 0 || usage.output_tokens > 0 {
@@ -82,6 +109,9 @@ impl<'a> Output<'a> {
     }
 
     fn push(&mut self, item: Item) {
+        if item.id.is_empty() {
+            return self.skip("a call or message has no id");
+        }
         self.push_placed(Item { place: self.place.clone(), time_us: self.time_us, ..item });
     }
 

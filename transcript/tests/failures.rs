@@ -14,7 +14,8 @@ fn said(role: Role, reply: bool, text: &str) -> Option<FailureClass> {
 
 fn failed(text: &str) -> (FailureClass, String) {
     let result = Some(ToolResult { text: text.into(), is_error: true });
-    found(Content::ToolCall(ToolCall { tool: "shell".into(), arguments: None, result })).expect("an error is a failure")
+    found(Content::ToolCall(ToolCall { tool: "shell".into(), result, ..ToolCall::default() }))
+        .expect("an error is a failure")
 }
 
 #[test]

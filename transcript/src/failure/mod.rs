@@ -31,7 +31,8 @@ pub fn of_item(item: &Item) -> Option<Found<'_>> {
         Content::ToolCall(call) => {
             let text = &call.result.as_ref().filter(|result| result.is_error)?.text;
             let class = if is_protocol(text) { FailureClass::Runtime } else { FailureClass::Tool };
-            Some(correction::reason_for_refusal(text).map_or(Found { class, source: &call.tool, text }, corrected))
+            let source = if call.tool.is_empty() { "tool" } else { &call.tool };
+            Some(correction::reason_for_refusal(text).map_or(Found { class, source, text }, corrected))
         }
         _ => None,
     }

@@ -19,32 +19,37 @@ shapes! {
         pub input: Raw<'a>,
         pub tool_use_id: Text<'a>,
         pub content: Blocks<'a>,
+        #[serde(alias = "isError")]
         pub is_error: Raw<'a>,
     }
 
     pub(super) struct Tokens {
-        #[serde(alias = "prompt_tokens")]
+        prompt_tokens: Raw<'a>,
         input_tokens: Raw<'a>,
-        #[serde(alias = "completion_tokens")]
+        completion_tokens: Raw<'a>,
         output_tokens: Raw<'a>,
         cache_read_input_tokens: Raw<'a>,
         cache_creation_input_tokens: Raw<'a>,
-        #[serde(alias = "prompt_tokens_details")]
-        input_tokens_details: Option<Details<'a>>,
-        total_tokens: Raw<'a>,
-    }
-
-    struct Details {
-        cached_tokens: Raw<'a>,
+        prompt_tokens_details: Raw<'a>,
+        input_tokens_details: Raw<'a>,
     }
 }
 
-impl Blocks<'_> {
+impl<'a> Blocks<'a> {
+    pub(super) fn of_text(text: Text<'a>) -> Self {
+        Self { text: Text::default(), list: vec![Block { r#type: Text("text".into()), text, ..Block::default() }] }
+    }
+
     /// The text, with a mark in place of each image.
     pub(super) fn into_text(self) -> String {
         let mut text = String::from(self.text);
         for block in self.list {
-            let part = if block.r#type.contains("image") { "[image]".to_owned() } else { block.text.into() };
+            let part = match &*block.r#type {
+                kind if kind.contains("image") => "[image]".to_owned(),
+                "reasoning" => continue,
+                _ if block.text.is_empty() => block.content.into_text(),
+                _ => block.text.into(),
+            };
             if text.is_empty() {
                 text = part;
             } else if !part.is_empty() {
@@ -57,17 +62,29 @@ impl Blocks<'_> {
 
 impl Tokens<'_> {
     pub(super) fn usage(&self, model: &str) -> Usage {
+        let (input, output) =
+            (self.prompt_tokens.or(self.input_tokens).count(), self.completion_tokens.or(self.output_tokens).count());
         let (read, written) = (self.cache_read_input_tokens.count(), self.cache_creation_input_tokens.count());
-        let cached = self.input_tokens_details.as_ref().map_or(0, |details| details.cached_tokens.count());
-        // Anthropic leaves cached tokens out of the input. OpenAI, which alone gives a total, includes them.
-        let apart = if self.total_tokens.is_some() { 0 } else { read.saturating_add(written) };
-        let input = self.input_tokens.count().saturating_add(apart);
-        items::usage(model, input, self.output_tokens.count(), [read.max(cached), written])
+        // Under Anthropic's names the input leaves out cached tokens, and under OpenAI's it includes them.
+        if !self.prompt_tokens.is_some() && !self.input_tokens_details.is_some() {
+            return items::usage_with_cache_apart(model, [input, output, read, written]);
+        }
+        let cached = self.prompt_tokens_details.or(self.input_tokens_details).at(&["cached_tokens"]).count();
+        items::usage(model, input, output, [read.max(cached), written])
+    }
+}
+
+pub(super) fn role(name: &str) -> Option<Role> {
+    match name.to_ascii_lowercase().as_str() {
+        "system" | "developer" => Some(Role::System),
+        "user" | "human" => Some(Role::User),
+        "assistant" | "agent" | "model" | "ai" => Some(Role::Assistant),
+        _ => None,
     }
 }
 
 /// A message, where one in the user's role that opens with a runtime's tag or stock phrase is a notice.
-pub(super) fn spoken(role: Role, text: String) -> Content {
+pub(crate) fn spoken(role: Role, text: String) -> Content {
     let notice = re!(r"(?x) ^\s*(?: <(?:[a-z]+[-_][a-z_-]+|skill|system|INSTRUCTIONS|permissions\ instructions)[\s>]
         | \[(?:Request\ interrupted|SYSTEM|System) | \#\ AGENTS\.md\ instructions | Caveat:\ The\ messages\ below
         | This\ session\ is\ being\ continued | \w+\ hook\ feedback: | Background\ (?:command|task|job)\ )");

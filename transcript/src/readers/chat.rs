@@ -4,11 +4,11 @@
 
 use std::mem;
 
-use tianwen_proto::v1::{Outcome, Role, item::Content};
+use tianwen_proto::v1::{Outcome, Role};
 
 use super::{
     Fields, Parsed, Reader,
-    blocks::{Blocks, Tokens},
+    blocks::{Blocks, Tokens, role, spoken},
     unknown_type,
 };
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
     output::Output,
     re,
 };
+
+pub(super) const FORMAT: &str = "chat";
 
 const MESSAGES: [&str; 3] = ["messages", "traj", "conversation"];
 const REWARDS: [&str; 3] = ["reward", "success", "resolved"];
@@ -34,6 +36,8 @@ shapes! {
         model: Text<'a>,
         usage: Raw<'a>,
         pub timestamp: Raw<'a>,
+        pub is_demo: Raw<'a>,
+        pub extra: Raw<'a>,
     }
 
     pub(super) struct Call {
@@ -48,6 +52,11 @@ shapes! {
 }
 
 impl Message<'_> {
+    /// Content is part of it, so that nothing is lost if two conversations that open alike share a Run.
+    pub fn id(&self, position: usize) -> String {
+        format!("{position}-{}", &self.identity()[..6])
+    }
+
     /// What tells this message from others, however the file is laid out.
     fn identity(&self) -> String {
         let calls = self.tool_calls.0.iter().flat_map(|call| [call.id.to_string(), canonical(call.function.arguments)]);
@@ -57,7 +66,7 @@ impl Message<'_> {
     }
 }
 
-fn canonical(raw: Raw) -> String {
+pub(super) fn canonical(raw: Raw) -> String {
     let Some(mut value) = raw.get::<serde_json::Value>() else { return raw.json().to_owned() };
     value.sort_all_objects();
     value.to_string()
@@ -69,23 +78,10 @@ pub(super) fn opening(messages: &[Message]) -> String {
     items::digest(messages.iter().take(first_reply.map_or(usize::MAX, |at| at + 1)).map(Message::identity))
 }
 
-pub(super) fn role(name: &str) -> Option<Role> {
-    match name.to_ascii_lowercase().as_str() {
-        "system" | "developer" => Some(Role::System),
-        "user" | "human" => Some(Role::User),
-        "assistant" | "agent" | "model" | "ai" => Some(Role::Assistant),
-        _ => None,
-    }
-}
-
-fn first<'a>(fields: &Fields<'a>, keys: &[&str]) -> Raw<'a> {
-    keys.iter().filter_map(|key| fields.get(*key)).fold(Raw::default(), |first, next| first.or(*next))
-}
-
 pub(super) fn recognises(fields: &Fields) -> bool {
-    let messages = first(fields, &MESSAGES).get::<List<Message>>().unwrap_or_default().0;
+    let messages = fields.first(&MESSAGES).get::<List<Message>>().unwrap_or_default().0;
     messages.iter().any(|message| role(&message.role).is_some())
-        || (role(&first(fields, &["role"]).text()).is_some() && fields.contains_key("content"))
+        || (role(&fields.first(&["role"]).text()).is_some() && fields.has("content"))
 }
 
 #[derive(Default)]
@@ -98,9 +94,9 @@ pub(super) struct Chat {
 impl Reader for Chat {
     fn read(&mut self, record: &str, out: &mut Output) -> Parsed {
         let fields: Fields = serde_json::from_str(record)?;
-        match first(&fields, &MESSAGES) {
+        match fields.first(&MESSAGES) {
             messages if messages.is_some() => read_whole(&fields, serde_json::from_str(messages.json())?, out),
-            _ if fields.contains_key("role") => self.read_single(record, out),
+            _ if fields.has("role") => self.read_single(record, out),
             _ => Err(unknown_type("")),
         }
     }
@@ -117,7 +113,7 @@ impl Chat {
         if role(&message.role) == Some(Role::Assistant) {
             let held = mem::take(&mut self.unnamed);
             let messages = held.iter().map(|(_, json)| serde_json::from_str(json)).collect::<Result<Vec<_>, _>>()?;
-            out.enter("chat", &opening(&messages));
+            out.enter(FORMAT, &opening(&messages));
             for (message, (place, _)) in messages.into_iter().zip(&held) {
                 out.place.clone_from(place);
                 self.conversation.add(message, out);
@@ -131,26 +127,27 @@ fn read_whole(fields: &Fields, List(messages): List<Message>, out: &mut Output) 
     let is_label = |key: &str, value: Raw| {
         value.is_some() && !value.json().starts_with(['{', '[']) && value.json().len() <= 200 && !REWARDS.contains(&key)
     };
-    let labels = || fields.iter().filter(|(key, value)| is_label(key, **value)).map(|(key, value)| (key, value.text()));
-    let session = match first(fields, &SESSIONS).text() {
+    let labels =
+        || fields.0.iter().filter(|(key, value)| is_label(key, **value)).map(|(key, value)| (key, value.text()));
+    let session = match fields.first(&SESSIONS).text() {
         named if !named.is_empty() => items::digest([named, opening(&messages)]),
         _ => items::digest(labels().map(|(_, value)| value).chain(messages.iter().map(Message::identity))),
     };
-    out.enter("chat", &session);
+    out.enter(FORMAT, &session);
     labels().for_each(|(key, value)| out.attribute(key, &value));
-    let reward = first(fields, &REWARDS);
+    let reward = fields.first(&REWARDS);
     if let Some(score) = reward.number().or(reward.get::<bool>().map(f64::from)) {
         out.run.set_outcome(if score >= 1.0 - 1e-6 { Outcome::Met } else { Outcome::NotMet });
         out.run.outcome_detail = format!("reward {score}");
     }
 
-    out.time_us = first(fields, &["timestamp", "created_at", "created"]).time_us();
-    out.add("system", items::message(Role::System, text_of(first(fields, &["system"]))));
+    out.time_us = fields.first(&["timestamp", "created_at", "created"]).time_us();
+    out.add("system", items::message(Role::System, text_of(fields.first(&["system"]))));
     let mut conversation = Conversation::default();
     messages.into_iter().for_each(|message| conversation.add(message, out));
     // A total is wanted only where the messages have no counts of their own.
-    if let Some(tokens) = first(fields, &["usage"]).get::<Tokens>().filter(|_| !conversation.counted) {
-        out.add_usage(format!("usage-{}", conversation.position), tokens.usage(&first(fields, &["model"]).text()));
+    if let Some(tokens) = fields.first(&["usage"]).get::<Tokens>().filter(|_| !conversation.counted) {
+        out.add_usage(format!("usage-{}", conversation.position), tokens.usage(&fields.first(&["model"]).text()));
     }
     Ok(())
 }
@@ -174,7 +171,7 @@ struct Conversation {
 impl Conversation {
     fn add(&mut self, message: Message, out: &mut Output) {
         self.position += 1;
-        let id = format!("{}-{}", self.position, &message.identity()[..6]);
+        let id = message.id(self.position);
         if message.timestamp.is_some() {
             out.time_us = message.timestamp.time_us();
         }
@@ -196,7 +193,7 @@ impl Conversation {
             .get()
             .unwrap_or_else(|| Blocks { text: Text(message.content.text().into()), list: Vec::new() });
         let tools: Vec<_> = content.list.extract_if(.., |block| block.r#type.starts_with("tool_")).collect();
-        out.add(&id, super::blocks::spoken(role, content.into_text()));
+        out.add(&id, spoken(role, content.into_text()));
         let mut calls = message.tool_calls.0;
         calls.extend(message.function_call.map(|function| Call { function, ..Call::default() }));
         for block in tools {
@@ -230,8 +227,7 @@ impl Conversation {
             .max_by_key(|at| turn(&self.open[*at]));
         let [_, tool, id] =
             at.map_or_else(|| [String::new(), tool.to_owned(), format!("{id}.{source_id}")], |at| self.open.remove(at));
-        let result: Content = items::result(tool, text, is_error);
-        out.add(id, result);
+        out.add(id, items::result(tool, text, is_error));
     }
 }
 

@@ -1,17 +1,29 @@
 //! Recognises a log's format from its content, and drives that format's reader over its records.
 
+mod atif;
 mod blocks;
 mod chat;
+mod claude_code;
+mod codex;
+mod dsh;
+mod opencode;
+mod spans;
+mod swe_agent;
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    io::{self, Read},
+    path::Path,
+};
+
+pub(crate) use blocks::spoken;
 
 use serde::de::IgnoredAny;
-use tianwen_proto::{Problem, Result, v1::Transcript};
+use tianwen_proto::{Problem, Result, limits::MESSAGE_BYTES, v1::Transcript};
 
 use crate::{
     Report,
     input::{self, Records},
-    json::{List, Raw},
+    json::{Fields, List, Raw},
     output::Output,
     re,
 };
@@ -20,9 +32,6 @@ use crate::{
 const RECORDS_TO_RECOGNISE: u64 = 200;
 
 type Parsed = serde_json::Result<()>;
-
-/// The top level of a record.
-type Fields<'a> = BTreeMap<String, Raw<'a>>;
 
 trait Reader {
     fn read(&mut self, record: &str, out: &mut Output) -> Parsed;
@@ -38,11 +47,17 @@ pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) ->
     out.flush();
     out.sent?;
     let path = path.display();
-    match read {
-        Ok(()) if out.report.format.is_empty() => Err(Problem::input(format!("{path} is not an agent's log"))
+    let no_log = |cause: String| {
+        Problem::input(format!("{path} is not an agent's log{cause}"))
             .reason("not-a-log")
-            .hint("docs/importing.md lists the formats that can be read")),
+            .hint("docs/importing.md lists the formats that can be read")
+    };
+    match read {
+        Ok(()) if out.report.format.is_empty() => Err(no_log(String::new())),
         Ok(()) => Ok(out.report),
+        Err(error) if error.get_ref().is_some_and(|cause| cause.is::<serde_json::Error>()) => {
+            Err(no_log(format!(", or is damaged: {error}")))
+        }
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(Problem::input(format!("{path}: {error}"))
             .reason("too-large")
             .hint("split the file, or remove that part")),
@@ -51,15 +66,33 @@ pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) ->
 }
 
 fn read(path: &Path, out: &mut Output) -> io::Result<()> {
-    read_records(Records::new(input::open(path)?), out)
+    let mut bytes = input::open(path)?;
+    let head = bytes.fill_buf()?;
+    if head.starts_with(b"SQLite format 3\0") {
+        return opencode::read_database(path, out).map_err(io::Error::other);
+    }
+    if spans::may_be_protobuf(head) {
+        let mut request = Vec::new();
+        if bytes.take(MESSAGE_BYTES as u64 + 1).read_to_end(&mut request)? > MESSAGE_BYTES {
+            return Err(input::too_long("the request", MESSAGE_BYTES));
+        }
+        spans::read_protobuf(&request, out);
+        return Ok(());
+    }
+    let (mut records, mut reader) = (Records::new(bytes), None);
+    let read = read_records(&mut records, &mut reader, out);
+    match reader {
+        Some(mut reader) => reader.finish(out),
+        None => records.broken_document.map_or(Ok(()), |error| Err(io::Error::other(error)))?,
+    }
+    read
 }
 
-fn read_records(mut records: Records, out: &mut Output) -> io::Result<()> {
-    let mut reader = None;
+fn read_records(records: &mut Records, reader: &mut Option<Box<dyn Reader>>, out: &mut Output) -> io::Result<()> {
     let mut unknown = 0;
     while let Some(record) = records.next()? {
         out.place = format!("line {}", record.line);
-        if let Err(error) = read_record(&record.json, &mut reader, out)
+        if let Err(error) = read_record(&record.json, reader, out)
             && !(record.open && error.is_eof())
         {
             out.skip(cause(&error));
@@ -69,10 +102,7 @@ fn read_records(mut records: Records, out: &mut Output) -> io::Result<()> {
             break;
         }
     }
-    match reader {
-        Some(mut reader) => reader.finish(out),
-        None => return records.broken_document.map_or(Ok(()), Err),
-    }
+
     Ok(())
 }
 
@@ -83,11 +113,12 @@ fn read_record(json: &str, reader: &mut Option<Box<dyn Reader>>, out: &mut Outpu
     }
     let List::<Raw>(entries) = serde_json::from_str(json)?;
     // A list of messages is one conversation.
-    if entries.first().and_then(|first| first.get::<Fields>()).is_some_and(|first| first.contains_key("role")) {
+    if entries.first().and_then(|first| first.get::<Fields>()).is_some_and(|first| first.has("role")) {
         return read_entry(&format!(r#"{{"messages":{json}}}"#), reader, out);
     }
+    let line = out.place.clone();
     for (index, entry) in entries.iter().enumerate() {
-        out.place = format!("entry {}", index + 1);
+        out.place = format!("{line}, entry {}", index + 1);
         if let Err(error) = read_entry(entry.json(), reader, out) {
             out.skip(cause(&error));
         }
@@ -113,7 +144,19 @@ fn read_entry(json: &str, reader: &mut Option<Box<dyn Reader>>, out: &mut Output
 }
 
 fn recognise(fields: &Fields) -> Option<(&'static str, Box<dyn Reader>)> {
-    chat::recognises(fields).then(|| ("chat", Box::new(chat::Chat::default()) as _))
+    Some(match () {
+        () if codex::recognises(fields) => (codex::FORMAT, Box::<codex::Codex>::default()),
+        () if claude_code::recognises(fields) => (claude_code::FORMAT, Box::<claude_code::ClaudeCode>::default()),
+        () if dsh::recognises(fields) => (dsh::FORMAT, Box::<dsh::Dsh>::default()),
+        () if opencode::recognises(fields) => (opencode::FORMAT, Box::new(opencode::OpenCode)),
+        () if atif::recognises(fields) => (atif::FORMAT, Box::new(atif::Atif)),
+        () if spans::recognises(fields) => (spans::FORMAT, Box::<spans::Spans>::default()),
+        () if swe_agent::recognises_mini(fields) => (swe_agent::MINI_FORMAT, Box::new(swe_agent::SweAgent)),
+        () if chat::recognises(fields) => (chat::FORMAT, Box::<chat::Chat>::default()),
+        () if swe_agent::recognises(fields) => (swe_agent::FORMAT, Box::new(swe_agent::SweAgent)),
+        () if spans::recognises_flat(fields) => (spans::FLAT_FORMAT, Box::<spans::Spans>::default()),
+        () => return None,
+    })
 }
 
 fn unknown_type(kind: &str) -> serde_json::Error {
