@@ -120,8 +120,10 @@ impl Setback {
         let cause = format!("{url} answered {status}: {}", quote(body, server));
         let stop = |what: &str, hint: &str| Failure::Fatal(Problem::input(format!("{what}: {cause}")).hint(hint));
         let (mut retry, is_objection) = (Retry::Never, matches!(status, 400 | 422 | 501));
+        // A rate limit may mention spending too, but it says when to come back.
+        let will_clear = status == 429 && wait.is_some() && !says(&["insufficient_quota"]);
         let failure = match status {
-            _ if status == 402 || says(&NO_QUOTA[..1]) || wait.is_none() && says(NO_QUOTA) => {
+            _ if status == 402 || says(NO_QUOTA) && !will_clear => {
                 stop("no quota is left", "add credit with the provider, or use another")
             }
             _ if status == 413 || status != 429 && says(OVERFLOW) => Failure::Overflow(cause),

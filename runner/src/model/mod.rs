@@ -153,8 +153,7 @@ impl Model {
             temperature: Some(self.temperature),
             max_tokens: self.max_tokens.or(Some(request.room)),
             response_format: request.schema.map(|schema| JsonSpec::new("answer", schema.clone()).into()),
-            // Without an effort, genai takes the end of `qwen3-max` for one and cuts it off. This one is not sent.
-            reasoning_effort: (!self.server.is_anthropic()).then_some(ReasoningEffort::Budget(0)),
+            reasoning_effort: self.unsent_effort(),
             normalize_reasoning_content: Some(true),
             capture_raw_body: Some(true),
             ..ChatOptions::default()
@@ -180,6 +179,12 @@ impl Model {
                 None => return Err(setback),
             }
         }
+    }
+
+    /// Given no effort, genai takes the end of a name such as `qwen3-max` for one, and cuts it off.
+    fn unsent_effort(&self) -> Option<ReasoningEffort> {
+        let unsent = if self.server.is_anthropic() { ReasoningEffort::Zero } else { ReasoningEffort::Budget(0) };
+        ReasoningEffort::from_model_name(self.name()).0.map(|_| unsent)
     }
 
     fn reply(&self, response: ChatResponse) -> Result<Reply, Setback> {

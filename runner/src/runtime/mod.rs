@@ -280,7 +280,7 @@ fn digest(parts: &Value) -> blake3::Hash {
 }
 
 fn message(role: Role, text: &str) -> Content {
-    Content::Message(Message { role: role.into(), text: text.to_owned() })
+    Content::Message(Message { role: role.into(), text: text.to_owned(), ..Message::default() })
 }
 
 fn item(id: &str, content: Content) -> Item {
