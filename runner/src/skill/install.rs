@@ -24,7 +24,8 @@ pub fn install(path: impl AsRef<Path>, files: &SkillFiles) -> Result<()> {
     let path = path::absolute(path).or_input("cannot locate the Skill")?;
     let path = home(&path);
     let doing = format!("cannot install the Skill at {}", path.display());
-    let is_folder = files.main().is_some_and(|main| is_main(main.path.as_ref()));
+    let has_main = files.main().is_some_and(|main| is_main(main.path.as_ref()));
+    let is_folder = files.files.len() > 1 || has_main && !path.file_name().is_some_and(is_main);
     if path.exists() && path.is_dir() != is_folder {
         return Err(Problem::input(format!("{doing}: one is a folder and the other a single file")));
     }

@@ -18,7 +18,7 @@ use tianwen_proto::{
     v1::{File, SkillFiles},
 };
 
-use crate::{source::mistake, yaml};
+use crate::{project, source::mistake, yaml};
 
 const MAIN: &str = "SKILL.md";
 /// Not part of any version: tools' own files, and secrets.
@@ -114,9 +114,11 @@ pub fn write(dir: impl AsRef<Path>, files: &SkillFiles) -> Result<()> {
     Ok(())
 }
 
-/// The folder or the prompt file that `path` stands for.
+/// The folder or the prompt file that `path` stands for. A SKILL.md beside `tianwen.toml` is a prompt file, since its
+/// folder is the whole project.
 pub(crate) fn home(path: &Path) -> &Path {
-    path.parent().filter(|_| path.file_name().is_some_and(is_main)).unwrap_or(path)
+    let is_skill = |folder: &&Path| path.file_name().is_some_and(is_main) && !folder.join(project::FILE_NAME).exists();
+    path.parent().filter(is_skill).unwrap_or(path)
 }
 
 fn is_main(name: &OsStr) -> bool {

@@ -99,6 +99,14 @@ fn a_prompt_file_is_installed_through_its_link() {
 }
 
 #[test]
+fn a_skill_md_beside_the_project_file_stands_alone() {
+    let folder = Folder::with(&[("tianwen.toml", ""), ("suite.csv", ""), ("SKILL.md", "1")]);
+    assert_eq!(skill::files(folder.join("SKILL.md")).unwrap(), skill_files(&[("SKILL.md", "1")]));
+    skill::install(folder.join("SKILL.md"), &skill_files(&[("SKILL.md", "2")])).unwrap();
+    assert_eq!((folder.read("SKILL.md").as_str(), names(&folder, "").len()), ("2", 3));
+}
+
+#[test]
 fn a_link_inside_does_not_follow_a_changed_file() {
     let folder = Folder::with(&[("a/SKILL.md", "1")]);
     symlink("SKILL.md", folder.join("a/README.md")).unwrap();
