@@ -101,16 +101,24 @@ impl Records {
 }
 
 fn check(json: &[u8]) -> serde_json::Result<IgnoredAny> {
-    serde_json::from_slice(json)
+    serde_json::from_str(&text(json))
 }
 
-/// JSON as valid text. JavaScript runtimes cut long output in the middle of an emoji, and write the half that is left.
+/// Valid JSON text from what runtimes really write: Python's `NaN`, and the half of an emoji that is left when
+/// JavaScript cuts a long output.
 pub(crate) fn text(json: &[u8]) -> Cow<'_, str> {
-    let json = encoding_rs::UTF_8.decode_with_bom_removal(json).0;
-    if !re!(r"\\u[dD]").is_match(&json) {
-        return json;
+    let mut json = encoding_rs::UTF_8.decode_with_bom_removal(json).0;
+
+    let halves = re!(r"(?i-u)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)");
+    let numbers = re!(r#""(?:[^"\\]|\\.)*"?|(NaN|-?Infinity)"#);
+    let mends = [(re!(r"\\u[dD]"), halves, "\u{fffd}"), (re!(r"(?:NaN|Infinity)[ \r\n]*[,}\]]"), numbers, "null")];
+    for (sign, pattern, with) in mends {
+        if sign.is_match(&json) {
+            // A match without the group only steps over what is valid.
+            let mended =
+                pattern.replace_all(&json, |found: &Captures| found.get(1).map_or(&found[0], |_| with).to_owned());
+            json = Cow::Owned(mended.into_owned());
+        }
     }
-    let escape = re!(r"(?i-u)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)");
-    let whole = escape.replace_all(&json, |found: &Captures| found.get(1).map_or(&found[0], |_| "\u{fffd}").to_owned());
-    Cow::Owned(whole.into_owned())
+    json
 }

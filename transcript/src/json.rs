@@ -120,7 +120,8 @@ impl<T> Default for List<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Loose::deserialize(deserializer)?.list))
+        let Loose { text, list } = Loose::deserialize(deserializer)?;
+        if text.is_empty() { Ok(Self(list)) } else { Err(de::Error::custom("expected a list")) }
     }
 }
 

@@ -115,7 +115,11 @@ impl<'a> Output<'a> {
         self.push_placed(Item { place: self.place.clone(), time_us: self.time_us, ..item });
     }
 
-    pub fn push_placed(&mut self, item: Item) {
+    pub fn push_placed(&mut self, mut item: Item) {
+        // It would be shortened anyway, and masking has to come first lest the cut run through a secret.
+        if item.encoded_len() > BATCH_BYTES {
+            mask::item(&mut item);
+        }
         let bytes = item.encoded_len();
         if self.bytes + bytes > BATCH_BYTES {
             self.flush();

@@ -22,6 +22,8 @@ fn failed(text: &str) -> (FailureClass, String) {
 fn only_a_persons_reply_is_a_correction() {
     for text in [
         "No, use pnpm.",
+        "No! Run the linter first",
+        "We never commit to main",
         "Stop. Do not restart the server",
         "That’s not what I asked for",
         "you forgot the changelog again",
@@ -99,6 +101,16 @@ fn errors_group_by_what_went_wrong() {
         ("HTTP 502 from <url>", &["HTTP 502 from https://a.test/x?y=1", "HTTP 502 from http://b.test"]),
         ("HTTP 404 from <url>", &["HTTP 404 from https://a.test/x"]),
         ("订单 <id> 不存在", &["订单 A123 不存在", "订单B77不存在"]),
+        (
+            "booking <id> has <n> errors in it",
+            &["booking X4Y9Z2 has 2 errors in it", "booking QWRTZP has 1 error in it"],
+        ),
+        ("no account for <address>", &["no account for a@b.test", "no account for c.d@e.test"]),
+        ("rm: <path>: Is a directory", &["rm: build: Is a directory", "rm: 文档/旧: Is a directory"]),
+        (
+            "shell: assert <n> == <n>",
+            &["=== FAILURES ===\n    # error: expected\nE       assert 1 == 2\n=== 1 failed ==="],
+        ),
         ("shell: rate_limited", &["rate_limited"]),
         ("shell: invalid_arguments", &["invalid_arguments"]),
         ("shell: exit code 1", &["Exit code 1", "Process exited with code 1\nOutput:\n"]),

@@ -47,6 +47,11 @@ fn values_are_masked_by_their_name() {
         "curl -s -u admin:@ localhost",
         "Server=db;Password=@;Port=1",
         "<password>@</password>",
+        "mysql -u root -p@ shop",
+        "my password is @.",
+        "密码是 @，请登录",
+        "next=api_key%3D@%26a",
+        r#"{"name": "API_KEY", "value": "@"}"#,
         "/v1?access_token=@&page=2",
     ] {
         for secret in [RANDOM, "hunter2x"] {
@@ -55,6 +60,9 @@ fn values_are_masked_by_their_name() {
     }
     assert_eq!(mask::text("postgres://app:p@ss!@db:5432/x"), "postgres://app:[masked]@db:5432/x");
     assert_eq!(mask::text(r#"password = "open sesame" # a"#), r#"password = "[masked]" # a"#);
+    assert_eq!(mask::text("DB_PASSWORD=a$(b);c&d\nX=1"), "DB_PASSWORD=[masked]\nX=1");
+    assert_eq!(mask::text(&format!("https://{RANDOM}@host/a")), "https://[masked]@host/a");
+    assert_eq!(mask::text("secret_key = qZrLkWmTbXcVnHdJsPfGaEuYi"), "secret_key = [masked]");
     assert_eq!(mask::text("password: letmein\n"), "password: [masked]\n");
     assert_eq!(mask::text("Cookie: a=1; sid=2\nHost: h"), "Cookie: [masked]\nHost: h");
 }
@@ -69,6 +77,10 @@ fn code_and_prose_are_left_alone() {
         "def login(password: str, token: Optional[str] = None):",
         "secret = load_secret()",
         "password = entered",
+        "auth = base64.b64encode(pair)",
+        "secret = configuredSigningSecretForTheTenant",
+        "the password is required",
+        "API_KEY=os.getenv(NAME)\n",
         "if password == other {",
         "API_KEY=${API_KEY} TOKEN=$TOKEN PWD=/home/a1/project22",
         "\"next_page_token\": \"q7Zr2Lk9Wm4Tb8Xc1\"",

@@ -19,7 +19,8 @@ pub(super) fn corrects(text: &str) -> bool {
            (?: (?:don't|dont|do\ not|never|stop|quit)\ \w | stop$ | (?:undo|revert)\ (?:that|this|it|your|those|the\ last)
              | i\ said\ | wrong(?:$|,|\ (?:file|branch|folder|directory|command|place|approach))
              | (?:always\ |we\ )?(?:use|run|put|call|write)\ .*(?:\ instead|\ rather\ than\ |,\ not\ ) | use\ \S+\ not\ | always\ (?:use|run)\ )
-        | ^(?:no|nope)(?:,|\ -)?\ (?:use|run|put|keep|make|try|remove|revert|not\ that|we\ use|it\ should|you\ (?:need|should|must|have\ to)|i\ meant)(?-u:\b)
+        | ^(?:no,\ )?we\ (?:don't|do\ not|never|always|only)\ (?:use|commit|push|edit|run|write)\ 
+        | ^(?:no|nope|wait|actually),?\ (?:please\ |just\ )?(?:use|run|put|keep|make|try|remove|revert|not\ that|we\ use|it\ should|you\ (?:need|should|must|have\ to)|i\ meant)(?-u:\b)
         | ^(?:请|以后|先|千万)?(?:不要|别再|别用|别改|别动|不许|不准|禁止|停下|撤销|不对|错了) | ^不[，,].*[用改] | 而不是 | [，,](?:不要|别)[用再改]");
     let harmless = re!(
         r"(?:don't|dont|do\ not) (?:worry|know|mind|think|care|have|see|hesitate|remember|understand)|never mind|不要紧|不要了"
@@ -28,6 +29,7 @@ pub(super) fn corrects(text: &str) -> bool {
         return false;
     }
     let text = text.to_lowercase().replace('’', "'");
+    let text = re!(r"^\s*(?:no+|nope)\s*[.!:;—–-]+\s*").replace(&text, "no, ");
     // Code and quotations are not the person's own words.
     let prose = text.split("```").step_by(2).flat_map(str::lines).filter(|line| !line.starts_with('>'));
     let mut sentences = prose.flat_map(|line| re!(r"[.!?;:](?:\s|$)|[。！？；]").split(line)).map(str::trim);

@@ -38,7 +38,7 @@ pub(super) fn part(error: &str) -> String {
         );
     };
     // A line may only announce the next.
-    let announces = lines[at].ends_with(':') || lines[at].contains(" panicked at ");
+    let announces = re!(r"(?:^| )[^\s/]*:$").is_match(lines[at]) || lines[at].contains(" panicked at ");
     let line =
         lines[at..].iter().take(1 + usize::from(announces)).map(|line| line.trim()).collect::<Vec<_>>().join(" ");
     let label = re!(
@@ -60,7 +60,7 @@ fn message_in(json: &Value) -> Option<String> {
 
 fn position(lines: &[&str]) -> Option<usize> {
     let diagnosis = re!(r"(?x) (?i:(?:^|[\s\[(])(?:error|fatal|panic)(?:\[[\w-]+\]|\ [A-Z]+\d+)?(?::|\]))\s*\S
-        | [a-z](?:Error|Exception)(?:\ \[\w+\])?:\s*\S | ^E\ {2,}\S | \ panicked\ at\ | ^\*\*\ \( | (?:错误|异常)[:：]");
+        | [a-z](?:Error|Exception)(?:\ \[\w+\])?:\s*\S  | \ panicked\ at\ | ^\*\*\ \( | (?:错误|异常)[:：]");
     let trouble = re!(
         r"(?ix) (?-u:\b)(?: not\ found | no\ such | cannot | can't | could\ not | couldn't | unable\ to | denied | refused | invalid
         | failed | fail | failure | error | timed\ out | missing | undefined | unexpected | does\ not | exceeds | but )(?-u:\s|[:.,!]|$) | 失败 | 无法 | 不存在"
@@ -73,10 +73,13 @@ fn position(lines: &[&str]) -> Option<usize> {
         return Some(trace + 1 + cause);
     }
     // A message that opens with a whole complaint goes on with particulars, which may quote anything.
-    if trouble.is_match(first) && first.ends_with('.') && first.split(' ').count() >= 4 {
+    let whole = first.ends_with('.') || first.contains("timed out");
+    if whole && trouble.is_match(first) && first.split(' ').count() >= 4 {
         return Some(0);
     }
-    let found = lines.iter().position(|line| diagnosis.is_match(line));
+    // A test runner marks its own finding among the source that it quotes.
+    let found = lines.iter().position(|line| line.starts_with("E  "));
+    let found = found.or_else(|| lines.iter().position(|line| diagnosis.is_match(line)));
     let found = found.or_else(|| lines.iter().position(|line| trouble.is_match(line)));
     // A linter puts the place under its finding.
     let place = re!(r"^\W+[\w./-]+:\d+");
@@ -88,5 +91,5 @@ fn position(lines: &[&str]) -> Option<usize> {
 /// What follows a full sentence is advice or particulars.
 fn first_sentence(line: &str) -> &str {
     let mut ends = re!(r"[.!]\s+[A-Z]|。").find_iter(line).map(|end| &line[..end.start()]);
-    ends.find(|sentence| sentence.split(' ').count() >= 5 || !sentence.is_ascii()).unwrap_or(line)
+    ends.find(|sentence| sentence.split(' ').count() >= 4 || !sentence.is_ascii()).unwrap_or(line)
 }

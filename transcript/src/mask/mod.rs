@@ -9,7 +9,7 @@ use std::{borrow::Cow, collections::BTreeMap, mem, ops::Range};
 
 use tianwen_proto::{
     limits::TEXT_BYTES,
-    v1::{Transcript, item::Content},
+    v1::{Item, Transcript, item::Content},
 };
 
 use crate::re;
@@ -77,22 +77,24 @@ pub fn find(text: &str) -> Option<Secret> {
 pub fn transcript(transcript: &mut Transcript) {
     clean([&mut transcript.scope, &mut transcript.directory, &mut transcript.outcome_detail]);
     clean_attributes(&mut transcript.attributes);
-    for item in &mut transcript.items {
-        clean(item.usage.as_mut().map(|usage| &mut usage.model));
-        match &mut item.content {
-            Some(Content::Message(message)) => clean([&mut message.text]),
-            Some(Content::ToolCall(call)) => {
-                clean([&mut call.tool]);
-                clean(&mut call.arguments);
-                clean(call.result.as_mut().map(|result| &mut result.text));
-            }
-            Some(Content::SkillUse(skill)) => clean([&mut skill.name, &mut skill.version, &mut skill.text]),
-            Some(Content::Step(step)) => {
-                clean([&mut step.name, &mut step.input, &mut step.output, &mut step.error]);
-                clean_attributes(&mut step.attributes);
-            }
-            None => {}
+    transcript.items.iter_mut().for_each(item);
+}
+
+pub(crate) fn item(item: &mut Item) {
+    clean(item.usage.as_mut().map(|usage| &mut usage.model));
+    match &mut item.content {
+        Some(Content::Message(message)) => clean([&mut message.text]),
+        Some(Content::ToolCall(call)) => {
+            clean([&mut call.tool]);
+            clean(&mut call.arguments);
+            clean(call.result.as_mut().map(|result| &mut result.text));
         }
+        Some(Content::SkillUse(skill)) => clean([&mut skill.name, &mut skill.version, &mut skill.text]),
+        Some(Content::Step(step)) => {
+            clean([&mut step.name, &mut step.input, &mut step.output, &mut step.error]);
+            clean_attributes(&mut step.attributes);
+        }
+        None => {}
     }
 }
 

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use regex::Regex;
+
 use super::{Hit, MASK};
 use crate::re;
 
@@ -21,7 +23,7 @@ enum Name {
 }
 
 pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
-    let endings = re!(r"(?i-u)key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur");
+    let endings = re!(r"(?i-u)key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur|mys");
     let mut from = 0;
     while let Some(found) = endings.find_at(text, from) {
         let end = found.end() + text.as_bytes()[found.end()..].iter().take_while(|byte| in_name(**byte)).count();
@@ -29,6 +31,10 @@ pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
         from = range.as_ref().map_or(end, |range| range.end);
         hits.extend(range.map(|range| Hit { range, kind: "credential", shaped: false }));
     }
+    let in_chinese =
+        re!(r"(?:密码|密钥|口令)[ :：=是为]{1,3}([A-Za-z0-9][A-Za-z0-9!#$%*+._@-]{5,})").captures_iter(text);
+    let values = in_chinese.filter_map(|found| found.get(1)).filter(|value| has_digit(value.as_str()));
+    hits.extend(values.map(|value| Hit { range: value.range(), kind: "credential", shaped: false }));
 }
 
 pub(super) fn is_secret_attribute(key: &str, value: &str) -> bool {
@@ -55,9 +61,14 @@ fn secret_after(text: &str, within: usize, end: usize) -> Option<Range<usize>> {
         let token = re!(r"^ +([A-Za-z0-9._~+/-]{8,}=*)").captures(rest)?.get(1)?;
         (token.len() >= 20 || has_digit(token.as_str())).then(|| token.range())?
     } else if ends_with("curl") {
-        let password =
-            re!(r#"^ [^\n|;]{0,200}?(?:-u|--user)[ =]\\*["']?[^\s:]{0,80}:([^\s"'\\]+)"#).captures(rest)?.get(1)?;
-        (!is_reference(password.as_str())).then(|| password.range())?
+        literal(re!(r#"^ [^\n|;]{0,200}?(?:-u|--user)[ =]\\*["']?[^\s:]{0,80}:([^\s"'\\]+)"#), rest)?
+    } else if word.contains("mysql") && rest.starts_with(" -") {
+        literal(re!(r#"^[^\n|;]{0,200}? -p\\*["']?([^\s"'\\]+)"#), rest)?
+    } else if rest.starts_with(" is ") && classify(word).is_some_and(|name| name != Name::Doubtful) {
+        literal(re!(r#"^ is [`"']?([^\s`"'\\]*[0-9][^\s`"'\\]*[^\s`"'\\.,])"#), rest)
+            .filter(|range| range.len() >= 6)?
+    } else if rest.starts_with("%3D") && classify(word).is_some() {
+        literal(re!(r"^%3D([A-Za-z0-9_.~-]{8,})"), rest)?
     } else if word.starts_with("--")
         || rest.trim_start_matches([' ', '\t']).starts_with([':', '=', '"', '\'', '\\', '>'])
     {
@@ -66,6 +77,11 @@ fn secret_after(text: &str, within: usize, end: usize) -> Option<Range<usize>> {
         return None;
     };
     Some(end + range.start..end + range.end)
+}
+
+/// What `pattern` captures, unless that only refers to a secret.
+fn literal(pattern: &Regex, text: &str) -> Option<Range<usize>> {
+    pattern.captures(text)?.get(1).filter(|value| !is_reference(value.as_str())).map(|value| value.range())
 }
 
 fn classify(name: &str) -> Option<Name> {
@@ -86,7 +102,8 @@ fn classify(name: &str) -> Option<Name> {
 fn assigned(word: &str, rest: &str, in_query: bool) -> Option<Range<usize>> {
     let name = classify(word).or((in_query && word == "key").then_some(Name::Doubtful))?;
     let flag = word.starts_with("--");
-    let sign = re!(r#"^(?:(?:\\*["']\]?)?[ \t]*(?::=|=>|[:=])[ \t]*|>)"#).find(rest);
+    // The second form is a list of names and values, as container platforms give an environment.
+    let sign = re!(r#"^(?:\\*",\s*\\*"value\\*":\s*|(?:\\*["']\]?)?[ \t]*(?::=|=>|[:=])[ \t]*|>)"#).find(rest);
     let sign = sign.map(|sign| sign.as_str()).or((flag && rest.starts_with(' ')).then_some(" "))?;
     // A type may come between the name and the value.
     let opening = re!(r#"^(?:&?(?i:str|string) = )?(?:[bf]?(\\*["']))?(?i:(?:basic|bearer|token) +)?"#);
@@ -102,10 +119,21 @@ fn assigned(word: &str, rest: &str, in_query: bool) -> Option<Range<usize>> {
         (re!(r#"^[\w.-]+=[^\r\n"'\\]+"#).find(value)?.end(), true)
     } else {
         let length = re!(r#"^[^\s"'`\\,;&<=:\[\]{}()][^\s"'`\\,;&<\[\]{}()]*"#).find(value)?.end();
+        let variable = sign == "=" && !word.contains(|letter: char| letter.is_ascii_lowercase());
+        let setting = in_query || flag || variable;
+        // In an environment file a value may hold any sign, up to the end of its line.
+        let line = re!(r#"^[^\s"'`\\]+(?:\r?\n|\\n|$)"#)
+            .find(value)
+            .filter(|line| variable && !in_query && !line.as_str().trim_end().ends_with([')', ']', ',']));
+        let length = line.map_or(length, |line| line.as_str().trim_end().trim_end_matches("\\n").len());
         let (value, after) = value.split_at(length);
-        let setting = in_query || flag || (sign == "=" && !word.contains(|letter: char| letter.is_ascii_lowercase()));
         let closed = sign != ">" || after.starts_with("</");
-        (length, closed && is_literal_secret(name, value) && !reads_as_code(value, after, sign, setting))
+        (
+            length,
+            closed
+                && is_literal_secret(name, value)
+                && (start > sign.len() || !reads_as_code(value, after, sign, setting)),
+        )
     };
     secret.then_some(start..start + length)
 }
@@ -122,7 +150,9 @@ fn is_literal_secret(name: Name, value: &str) -> bool {
     let fits = match name {
         Name::Password => value.len() >= 3 && !value.starts_with([' ', ',', ')', '\\']),
         Name::Secret => value.len() >= 4 && one_word,
-        Name::Doubtful => value.len() >= 12 && one_word && has_digit(value) && !value.starts_with(['/', '~']),
+        Name::Doubtful => {
+            value.len() >= 12 && one_word && (has_digit(value) || is_jumble(value)) && !value.starts_with(['/', '~'])
+        }
     };
     fits && !is_reference(value) && value != MASK.trim_matches(['[', ']'])
 }
@@ -135,16 +165,22 @@ fn reads_as_code(value: &str, after: &str, sign: &str, setting: bool) -> bool {
     let path = re!(r"^[*!]?[A-Za-z_][A-Za-z0-9_]*(?:(?:\??\.|::|->)[A-Za-z_][A-Za-z_]*)+[!?.:]?$");
     let identifier = re!(r"^[*!]?[\pL_]+[0-9]?[.:?]?$").is_match(value);
     if keyword.is_match(value)
-        || after.starts_with(['(', '[', '<']) && sign != ">" && (identifier || path.is_match(value))
+        || after.starts_with(['(', '[', '<']) && sign != ">" && re!(r"^[*!]?[A-Za-z_][A-Za-z0-9_.:]*$").is_match(value)
     {
         return true;
     }
     let ends_line = after.is_empty() || after.starts_with(['\n', '\r', '\\', '"', '\'']);
     let plain_word = !re!(r"(?i)_|key|token|secret$|password$").is_match(value);
     let configured = sign == ">" || (sign == "=" && after.starts_with(' ')) || (ends_line && !sign.contains(" ="));
-    !setting && (path.is_match(value) || (identifier && !(plain_word && configured) && !has_digit(value)))
+    let literal = has_digit(value) || is_jumble(value) || (plain_word && configured);
+    !setting && (path.is_match(value) || (identifier && !literal))
 }
 
 fn has_digit(value: &str) -> bool {
     value.bytes().any(|byte| byte.is_ascii_digit())
+}
+
+/// Long and all letters, but not the words of a name in camel case.
+fn is_jumble(value: &str) -> bool {
+    re!(r"^[A-Za-z]{24,}$").is_match(value) && !re!(r"^[a-z]*(?:[A-Z]{1,4}[a-z]{2,})+[A-Z]{0,4}$").is_match(value)
 }

@@ -12,7 +12,11 @@ pub(super) const PRIVATE_KEY: &str = "private key";
 /// Kind, prefix, and the least that must follow. The rest of the word is masked with it.
 const KEYS: &[(&str, &str, &str)] = &[
     ("Anthropic key", "sk-ant-", r"[\w-]{12}"),
-    ("API key", "sk-", r"(?:proj|svcacct|admin|or|lf|live|test)-[\w-]{12}|[\w-]{0,24}[A-Za-z0-9]{16}"),
+    (
+        "API key",
+        "sk-",
+        r"(?:proj|svcacct|admin|or|lf|live|test)-[\w-]{12}|[A-Za-z0-9]{16}|[\w-]{0,24}[A-Z0-9][\w-]{12}|[\w-]{19,64}[A-Z0-9]",
+    ),
     ("Stripe key", "[sr]k_(?:live|test)_|whsec_", "[A-Za-z0-9]{16}"),
     ("GitHub token", "gh[pousr]_|github_pat_", r"\w{20}"),
     ("GitLab token", "glpat-", r"[\w-]{20}"),
@@ -76,7 +80,10 @@ fn private_key(text: &str, start: usize) -> Option<Hit> {
 }
 
 fn url_password(text: &str, start: usize) -> Option<Hit> {
-    let password = re!(r#"^[^\s/:"'\\\[]*:([^\s/"'\\]+)@[A-Za-z0-9\[]"#).captures(&text[start..])?.get(1)?;
+    let password =
+        re!(r#"^(?:[^\s/:"'\\\[]*:([^\s/"'\\]+)|([A-Za-z0-9]{32,}))@[A-Za-z0-9\[]"#).captures(&text[start..])?;
+    // A token may stand alone in the user's place.
+    let password = password.get(1).or(password.get(2))?;
     let range = start + password.start()..start + password.end();
     (!is_reference(password.as_str())).then_some(Hit { range, kind: "password in a URL", shaped: true })
 }

@@ -5,10 +5,13 @@ use tianwen_proto::v1::Outcome;
 use super::{Trace, attributes::Attributes};
 use crate::re;
 
+/// Of one span. Each is looked up among all of its attributes.
+const EVALUATIONS: usize = 128;
+
 impl Trace {
     pub(super) fn take_evaluations(&mut self, attributes: &Attributes) {
-        for (key, name) in &attributes.0 {
-            let Some(prefix) = key.strip_suffix("evaluation.name") else { continue };
+        let names = attributes.0.iter().filter_map(|(key, name)| Some((key.strip_suffix("evaluation.name")?, name)));
+        for (prefix, name) in names.take(EVALUATIONS) {
             let field =
                 |names: &[&str]| names.iter().find_map(|name| attributes.get(&format!("{prefix}evaluation.{name}")));
             let (label, score) = (field(&["score.label", "label"]), field(&["score.value", "score"]));

@@ -47,6 +47,10 @@ const RUN_ATTRIBUTES: [&str; 9] = [
     "tianwen.",
 ];
 
+/// A resource's attributes are copied to each of its traces, so only a few short ones are kept.
+const RESOURCE_ATTRIBUTES: usize = 32;
+const RESOURCE_ATTRIBUTE_BYTES: usize = 512;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mapped {
     /// One for each trace.
@@ -129,7 +133,11 @@ struct Trace {
 impl Mapper {
     fn resource(&mut self, resource: Option<Resource>) -> Attributes {
         self.resources += 1;
-        Attributes::from(resource.unwrap_or_default().attributes).take_under(&RUN_ATTRIBUTES)
+        let mut attributes = Attributes::from(resource.unwrap_or_default().attributes).take_under(&RUN_ATTRIBUTES);
+        attributes.0.retain(|(key, value)| key.len() + value.len() <= RESOURCE_ATTRIBUTE_BYTES);
+        attributes.0.sort_by_key(|(key, _)| !key.starts_with("tianwen.") && key != "service.name");
+        attributes.0.truncate(RESOURCE_ATTRIBUTES);
+        attributes
     }
 
     fn trace(&mut self, id: &[u8], valid: bool, resource: &Attributes) -> Option<&mut Trace> {

@@ -87,6 +87,6 @@ pub(super) fn role(name: &str) -> Option<Role> {
 pub(crate) fn spoken(role: Role, text: String) -> Content {
     let notice = re!(r"(?x) ^\s*(?: <(?:[a-z]+[-_][a-z_-]+|skill|system|INSTRUCTIONS|permissions\ instructions)[\s>]
         | \[(?:Request\ interrupted|SYSTEM|System) | \#\ AGENTS\.md\ instructions | Caveat:\ The\ messages\ below
-        | This\ session\ is\ being\ continued | \w+\ hook\ feedback: | Background\ (?:command|task|job)\ )");
+        | Observation:\n | This\ session\ is\ being\ continued | \w+\ hook\ feedback: | Background\ (?:command|task|job)\ )");
     items::message(if role == Role::User && notice.is_match(&text) { Role::Notice } else { role }, text)
 }

@@ -17,7 +17,6 @@ use std::{
 
 pub(crate) use blocks::spoken;
 
-use serde::de::IgnoredAny;
 use tianwen_proto::{Problem, Result, limits::MESSAGE_BYTES, v1::Transcript};
 
 use crate::{
@@ -40,7 +39,7 @@ trait Reader {
     fn finish(&mut self, _out: &mut Output) {}
 }
 
-/// Hands `sink` what the log at `path` holds, in parts of about a megabyte. Nothing is masked yet.
+/// Hands `sink` what the log at `path` holds, in parts of about a megabyte. Masking is left to the receiver.
 pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) -> Result<Report> {
     let mut out = Output::new(sink);
     let read = read(path, &mut out);
@@ -53,7 +52,9 @@ pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) ->
             .hint("docs/importing.md lists the formats that can be read")
     };
     match read {
-        Ok(()) if out.report.format.is_empty() => Err(no_log(String::new())),
+        Ok(()) if out.report.format.is_empty() => {
+            Err(no_log(out.report.notes.first().map_or_else(String::new, |note| format!(" ({note})"))))
+        }
         Ok(()) => Ok(out.report),
         Err(error) if error.get_ref().is_some_and(|cause| cause.is::<serde_json::Error>()) => {
             Err(no_log(format!(", or is damaged: {error}")))
@@ -128,7 +129,6 @@ fn read_record(json: &str, reader: &mut Option<Box<dyn Reader>>, out: &mut Outpu
 
 fn read_entry(json: &str, reader: &mut Option<Box<dyn Reader>>, out: &mut Output) -> Parsed {
     if !json.starts_with('{') {
-        serde_json::from_str::<IgnoredAny>(json)?;
         return Err(serde::de::Error::custom("not a JSON object"));
     }
     let reader = match reader {
