@@ -19,6 +19,7 @@ use crate::{
 
 /// Verifies a ledger that no daemon has open, and keeps one from starting meanwhile.
 pub fn verify_stopped(home: &Home) -> Result<Verification> {
+    home.create()?;
     let _lock = Lock::take(&home.ledger()).map_err(problem)?;
     verify(&home.ledger(), None)
 }

@@ -1,10 +1,10 @@
 //! A daemon's life: open the home, listen, serve, seal.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io::{self, Write},
     net::SocketAddr,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
     sync::Arc,
     time::Duration,
 };
@@ -71,9 +71,9 @@ impl Server {
             .hint("listen on 127.0.0.1, and reach it through a tunnel"));
         }
         let place = home.path().display();
-        // Owner-only even in a home that others may enter: the ledger holds private text.
-        DirBuilder::new().recursive(true).mode(0o700).create(home.path()).or_broken(&place)?;
+        home.create()?;
         let engine = Engine::open(home, options.scratch)?;
+        // Owner-only even in a home that others may enter: the ledger holds private text.
         for folder in [home.ledger(), home.index()] {
             fs::set_permissions(folder, Permissions::from_mode(0o700)).or_broken(&place)?;
         }

@@ -1,25 +1,38 @@
-//! A connection to a daemon, with one accessor for each service.
+//! A connection to a daemon. Each unary call is a method, such as `client.get_run("run-3f9a")`.
 
-use std::{fs, io};
+use std::{fs, io, sync::Arc};
 
+use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
+use prost::Message;
 use tokio::net::UnixStream;
 use tonic::{
     Request, Status,
+    client::Grpc,
+    codegen::http::uri::PathAndQuery,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
     transport::{Channel, Endpoint},
 };
+use tonic_prost::ProstCodec;
 
-use crate::{Context, Fault, Home, Problem, Result, limits::MESSAGE_BYTES, v1};
+use crate::{
+    Context, Fault, Home, Problem, Result,
+    limits::{MESSAGE_BYTES, PAGE_SIZE},
+    v1,
+};
+
+/// How often one call may find the daemon gone before it gives up.
+const REVIVALS: usize = 3;
 
 pub type Transport = InterceptedService<Channel, Bearer>;
 
-/// Cheap to clone. It connects again by itself after the daemon has restarted.
+/// Cheap to clone.
 #[derive(Clone)]
 pub struct Client {
     channel: Channel,
     bearer: Bearer,
+    revive: Option<Arc<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -32,13 +45,7 @@ impl Interceptor for Bearer {
     }
 }
 
-macro_rules! services {
-    ($($name:ident: $module:ident::$client:ident,)*) => {$(
-        pub fn $name(&self) -> v1::$module::$client<Transport> {
-            v1::$module::$client::new(self.transport()).max_decoding_message_size(usize::MAX).max_encoding_message_size(MESSAGE_BYTES)
-        }
-    )*};
-}
+include!(concat!(env!("OUT_DIR"), "/calls.rs"));
 
 impl Client {
     /// Connects to the daemon of `home`, if it runs.
@@ -66,27 +73,130 @@ impl Client {
 
     fn new(channel: Channel, token: &str) -> Result<Self> {
         let header = format!("Bearer {}", token.trim()).parse().or_input("the token is not plain text")?;
-        Ok(Self { channel, bearer: Bearer(header) })
+        Ok(Self { channel, bearer: Bearer(header), revive: None })
     }
 
+    /// A call that finds the daemon gone runs `revive` and is sent again, which its idempotency key makes safe.
+    pub fn reviving(self, revive: impl Fn() -> BoxFuture<'static, Result<()>> + Send + Sync + 'static) -> Self {
+        Self { revive: Some(Arc::new(revive)), ..self }
+    }
+
+    /// For the generated clients, which the streaming calls need.
     pub fn transport(&self) -> Transport {
         InterceptedService::new(self.channel.clone(), self.bearer.clone())
     }
 
-    services! {
-        audit: audit_client::AuditClient,
-        daemon: daemon_client::DaemonClient,
-        evaluations: evaluations_client::EvaluationsClient,
-        learning: learning_client::LearningClient,
-        release: release_client::ReleaseClient,
-        runs: runs_client::RunsClient,
-        skills: skills_client::SkillsClient,
-        tickets: tickets_client::TicketsClient,
-        work: work_client::WorkClient,
+    async fn call<Q: Message + Clone + 'static, A: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: Q,
+    ) -> Result<A> {
+        if request.encoded_len() > MESSAGE_BYTES {
+            return Err(Problem::input(format!("a request may have {} MiB", MESSAGE_BYTES >> 20)));
+        }
+        for revive in self.revive.iter().cycle().take(REVIVALS) {
+            match self.send(path, request.clone()).await {
+                Err(problem) if problem.fault == Fault::Unavailable => revive().await?,
+                answer => return answer,
+            }
+        }
+        self.send(path, request).await
+    }
+
+    async fn send<Q: Message + 'static, A: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: Q,
+    ) -> Result<A> {
+        let mut grpc = Grpc::new(self.transport()).max_decoding_message_size(usize::MAX);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc
+            .unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default())
+            .await?
+            .into_inner())
     }
 }
 
 /// An idempotency key for a write that is meant to happen once.
 pub fn new_key() -> String {
     format!("{:032x}", rand::random::<u128>())
+}
+
+/// Follows a paged list to its end. `fetch` gives one page's entries and the token of the next.
+pub async fn all_pages<T>(fetch: impl AsyncFn(Option<v1::Page>) -> Result<(Vec<T>, String)>) -> Result<Vec<T>> {
+    let (mut all, mut token) = (vec![], String::new());
+    loop {
+        let (entries, next) = fetch(Some(v1::Page { size: PAGE_SIZE as u32, token })).await?;
+        all.extend(entries);
+        if next.is_empty() {
+            return Ok(all);
+        }
+        token = next;
+    }
+}
+
+impl From<&str> for v1::ById {
+    fn from(id: &str) -> Self {
+        Self { id: id.to_owned() }
+    }
+}
+
+impl From<&String> for v1::ById {
+    fn from(id: &String) -> Self {
+        id.as_str().into()
+    }
+}
+
+impl From<&Self> for v1::SkillRef {
+    fn from(skill: &Self) -> Self {
+        skill.clone()
+    }
+}
+
+impl From<()> for v1::Empty {
+    fn from((): ()) -> Self {
+        Self {}
+    }
+}
+
+/// Whole lists, for those that stay short.
+impl Client {
+    pub async fn units(&self, job_id: &str) -> Result<Vec<v1::UnitState>> {
+        let request = |page| v1::ListUnitsRequest { job_id: job_id.to_owned(), page };
+        all_pages(async |page| self.list_units(request(page)).await.map(|list| (list.units, list.next_page))).await
+    }
+
+    pub async fn skills(&self, scope: &str) -> Result<Vec<v1::Pointer>> {
+        let request = |page| v1::ListSkillsRequest { scope: scope.to_owned(), page };
+        all_pages(async |page| self.list_skills(request(page)).await.map(|list| (list.skills, list.next_page))).await
+    }
+
+    pub async fn candidates(&self, skill: &v1::SkillRef) -> Result<Vec<v1::Candidate>> {
+        let request = |page| v1::ListCandidatesRequest { skill: Some(skill.clone()), page };
+        all_pages(async |page| self.list_candidates(request(page)).await.map(|list| (list.candidates, list.next_page)))
+            .await
+    }
+
+    pub async fn evaluations(&self, skill: &v1::SkillRef) -> Result<Vec<v1::Evaluation>> {
+        let request = |page| v1::ListEvaluationsRequest { skill: Some(skill.clone()), page };
+        all_pages(async |page| {
+            self.list_evaluations(request(page)).await.map(|list| (list.evaluations, list.next_page))
+        })
+        .await
+    }
+
+    pub async fn tickets(&self, filter: v1::ListTicketsRequest) -> Result<Vec<v1::Ticket>> {
+        let request = |page| v1::ListTicketsRequest { page, ..filter.clone() };
+        all_pages(async |page| self.list_tickets(request(page)).await.map(|list| (list.tickets, list.next_page))).await
+    }
+
+    /// A Skill's pointer, even if the Skill is withdrawn.
+    pub async fn pointer(&self, skill: &v1::SkillRef) -> Result<v1::Pointer> {
+        Ok(self.moves(skill).await?.pop().unwrap_or_default().to())
+    }
+
+    /// Every move of a Skill's pointer, oldest first.
+    pub async fn moves(&self, skill: &v1::SkillRef) -> Result<Vec<v1::Move>> {
+        Ok(self.get_skill_history(skill).await?.moves.into_iter().filter_map(|entry| entry.r#move).collect())
+    }
 }

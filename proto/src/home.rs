@@ -2,6 +2,8 @@
 
 use std::{
     env,
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
 };
 
@@ -29,6 +31,11 @@ impl Home {
                 Self::at(platform.data_dir().join("tianwen"))
             }
         }
+    }
+
+    /// Makes the folder, for its owner alone, unless it is there.
+    pub fn create(&self) -> Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).or_broken(self.0.display())
     }
 
     pub fn path(&self) -> &Path {

@@ -10,7 +10,7 @@ mod standing;
 pub mod text;
 mod totals;
 
-pub use client::{Client, Transport, new_key};
+pub use client::{Client, Transport, all_pages, new_key};
 pub use home::Home;
 pub use problem::{Context, Fault, Problem, Result};
 

@@ -6,12 +6,19 @@ use crate::{
     Problem, Result,
     limits::{SKILL_BYTES, SKILL_FILES},
     text::squeeze,
-    v1::{File, SkillFiles, SkillRef, SuiteTask},
+    v1::{File, Move, Pointer, SkillFiles, SkillRef, SuiteTask},
 };
 
 impl SkillRef {
     pub fn new(scope: &str, name: &str) -> Self {
         Self { scope: scope.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl Move {
+    /// Where the move left the pointer.
+    pub fn to(&self) -> Pointer {
+        self.pointer.clone().unwrap_or_default()
     }
 }
 

@@ -1,8 +1,21 @@
 //! Where an Evaluation stands.
 
-use crate::v1::{Authorization, AuthorizationKind, Evaluation, Pair, Reason, Stage, Standing, Verdict};
+use std::sync::LazyLock;
+
+use crate::v1::{Authorization, AuthorizationKind, Evaluation, EvaluationPlan, Pair, Reason, Stage, Standing, Verdict};
 
 impl Pair {
+    /// An inconclusive arm has no score, and counts so that it never helps the Candidate.
+    pub fn scored(parent: Option<f64>, candidate: Option<f64>) -> Self {
+        Self {
+            parent_score: parent.unwrap_or(1.0),
+            candidate_score: candidate.unwrap_or(0.0),
+            affected: parent.is_none() || candidate.is_none(),
+            left_out: parent.is_none() && candidate.is_none(),
+            ..Self::default()
+        }
+    }
+
     /// The Candidate's score minus the parent's, as it counts.
     pub fn difference(&self) -> f64 {
         if self.left_out { 0.0 } else { self.candidate_score - self.parent_score }
@@ -10,6 +23,10 @@ impl Pair {
 }
 
 impl Standing {
+    pub fn tally(&self) -> String {
+        format!("{} won and {} lost in {}", self.wins, self.losses, crate::text::count(self.pairs, "pair"))
+    }
+
     pub fn count(&mut self, pair: &Pair) {
         self.pairs += 1;
         self.wins += u32::from(pair.difference() > 0.0);
@@ -20,6 +37,11 @@ impl Standing {
 }
 
 impl Evaluation {
+    pub fn plan(&self) -> &EvaluationPlan {
+        static NONE: LazyLock<EvaluationPlan> = LazyLock::new(EvaluationPlan::default);
+        self.plan.as_ref().unwrap_or(&NONE)
+    }
+
     /// All zeros for a stage that has not begun.
     pub fn standing(&self, stage: Stage) -> Standing {
         match stage {
@@ -52,11 +74,12 @@ impl Evaluation {
 impl Authorization {
     /// Whether this authorization of the Skill allows the Promotion of what `evaluation` tested.
     pub fn covers(&self, evaluation: &Evaluation) -> bool {
-        evaluation.plan.as_ref().is_some_and(|plan| match self.kind() {
+        let plan = evaluation.plan();
+        match self.kind() {
             AuthorizationKind::Approval => self.evaluation_id == plan.id,
             AuthorizationKind::Advance => self.candidate_id == plan.candidate_id && !evaluation.safety_doubt,
             AuthorizationKind::Standing => !evaluation.safety_doubt,
             AuthorizationKind::Unspecified => false,
-        })
+        }
     }
 }

@@ -82,3 +82,13 @@ words!(
     v1::TicketStatus,
     v1::Verdict
 );
+
+impl std::fmt::Display for v1::Author {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self.kind() {
+            v1::author::Kind::Model => &self.name,
+            v1::author::Kind::Examples => "the worked-examples drafter",
+            v1::author::Kind::Person | v1::author::Kind::Unspecified => "a person",
+        })
+    }
+}

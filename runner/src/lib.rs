@@ -2,12 +2,20 @@
 
 pub mod check;
 mod command_line;
+pub mod consult;
+pub mod draft;
+pub mod folder;
+pub mod import;
+pub mod improve;
 pub mod model;
+pub mod ordinary;
 pub mod process;
 pub mod project;
+pub mod results;
 pub mod runtime;
 pub mod skill;
 mod source;
 pub mod suite;
 pub mod table;
+mod worker;
 mod yaml;

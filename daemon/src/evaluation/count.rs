@@ -30,7 +30,7 @@ pub fn advance(tx: &mut Tx, job: &Job) -> Result<()> {
         return Ok(());
     }
     let protocol = find_protocol(tx, &plan.protocol_id)?;
-    let tasks = affordable(&plan, &protocol);
+    let tasks = affordable(&plan.gate_tasks, &protocol);
     match purpose {
         Purpose::Safety => weigh_safety(tx, job, &plan, tasks),
         Purpose::Shadow => {

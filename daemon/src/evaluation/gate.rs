@@ -20,16 +20,14 @@ pub fn threshold(attempt: u32) -> f64 {
     20.0 * f64::from(attempt).powi(2)
 }
 
-/// Scores a pair so that an inconclusive arm never helps the Candidate.
+/// How many wins in a row reach `threshold`.
+pub fn least_pairs(gate: Gate, threshold: f64) -> usize {
+    (threshold.ln() / gate.stake.ln_1p()).ceil() as usize
+}
+
 pub fn score(parent: Outcome, candidate: Outcome) -> Pair {
-    let inconclusive = [parent, candidate].map(|outcome| outcome == Outcome::Inconclusive);
-    Pair {
-        parent_score: f64::from(parent != Outcome::NotMet),
-        candidate_score: f64::from(candidate == Outcome::Met),
-        affected: inconclusive.contains(&true),
-        left_out: !inconclusive.contains(&false),
-        ..Pair::default()
-    }
+    let score = |outcome| (outcome != Outcome::Inconclusive).then_some(f64::from(outcome == Outcome::Met));
+    Pair::scored(score(parent), score(candidate))
 }
 
 /// One game, from some point on.
@@ -65,12 +63,12 @@ impl Game {
         }
     }
 
-    /// How many more pairs would reach a bound at the pace so far. 0 if there is no pace.
-    pub fn more_tasks(&self) -> u32 {
+    /// For a game that ran out: how many more pairs would reach a bound at the pace so far. 0 if there is no pace.
+    pub fn more_tasks(&self, ending: Reason) -> u32 {
         let Standing { evidence, pairs, .. } = self.standing;
         let bound = if evidence > 1.0 { self.threshold } else { self.gate.futility };
         let more = ((bound / evidence).ln() / (evidence.ln() / f64::from(pairs))).ceil();
-        if more.is_finite() { more as u32 } else { 0 }
+        if more.is_finite() && matches!(ending, Reason::OutOfTasks | Reason::OutOfBudget) { more as u32 } else { 0 }
     }
 }
 
@@ -133,7 +131,7 @@ pub fn held_out(
     shadow_tasks.extend(gate_tasks.split_off(gate_tasks.len().saturating_sub(borrowed)));
     shadow_tasks.truncate(*SHADOW_TASKS.end());
 
-    let least_pairs = (threshold.ln() / gate.stake.ln_1p()).ceil() as usize;
+    let least_pairs = least_pairs(gate, threshold);
     if gate_tasks.len() < least_pairs {
         let why = if seen.is_empty() {
             String::new()
@@ -145,7 +143,8 @@ pub fn held_out(
              needs at least {least_pairs} and the Shadow {least_shadow}",
             count(unseen, "held-out task")
         );
-        return Err(Problem::refused("suite-too-small", message).hint("add tasks: about 100 in all show a clear gain"));
+        return Err(Problem::refused("suite-too-small", message)
+            .hint("add tasks (about 100 show a clear gain), or see what it fixes and breaks with --anyway"));
     }
     if (1..least_pairs).contains(&(max_pairs as usize)) {
         let message = format!("max_pairs is {max_pairs}, and no Candidate can pass in fewer than {least_pairs} pairs");

@@ -6,7 +6,7 @@ use tianwen_proto::{
     Problem, Result,
     text::short,
     v1::{
-        Candidate, Evaluation, EvaluationPlan, Outcome, Protocol, Purpose, Reason, Receipt, Split, Stage,
+        Candidate, Evaluation, EvaluationPlan, Outcome, Outlook, Protocol, Purpose, Reason, Receipt, Split, Stage,
         StartEvaluationRequest, StartStageRequest, StartTrialRequest, Unit, UnitsQueued, Verdict, event::Fact,
     },
 };
@@ -76,6 +76,25 @@ pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
     made(&job_id)
 }
 
+fn next_attempt(view: &View, protocol: &Protocol, parent: &str) -> u32 {
+    view.get(&ATTEMPTS, (skill_key(&protocol.skill), parent)).unwrap_or(0) + 1
+}
+
+pub fn outlook(view: &View, typed: &str) -> Result<Outlook> {
+    let protocol = find_protocol(view, typed)?;
+    let parent = release::view::active(view, &protocol.skill.clone().unwrap_or_default())?.version;
+    let attempt = next_attempt(view, &protocol, &parent);
+    let (settings, threshold) = (protocol.gate.unwrap_or_default(), gate::threshold(attempt));
+    let (gate_tasks, shadow_tasks) = gate::held_out(&protocol.splits, &[], protocol.max_pairs, settings, threshold)?;
+    Ok(Outlook {
+        attempt,
+        threshold,
+        least_pairs: gate::least_pairs(settings, threshold) as u32,
+        most_pairs: affordable(&gate_tasks, &protocol).len() as u32,
+        shadow_pairs: shadow_tasks.len() as u32,
+    })
+}
+
 /// `seen_tasks` are those that the Candidate's author is known to have seen, in order.
 pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, seen_tasks: Vec<u32>) -> Result<Receipt> {
     let protocol = find_protocol(tx, &request.protocol_id)?;
@@ -88,15 +107,20 @@ pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, seen_task
     }
     let skill = protocol.skill.clone().unwrap_or_default();
     release::rules::ensure_parent_is_active(tx, &skill, &candidate.parent_version)?;
-    let attempt = tx.get(&ATTEMPTS, (skill_key(&skill), &candidate.parent_version)).unwrap_or(0) + 1;
+    let attempt = next_attempt(tx, &protocol, &candidate.parent_version);
     let threshold = gate::threshold(attempt);
-    let (mut gate_tasks, shadow_tasks) = gate::held_out(
+    let mut unseen = [Split::Gate, Split::Shadow].map(|split| tasks_of(&protocol, split)).concat();
+    unseen.retain(|task| seen_tasks.binary_search(task).is_err());
+    let (mut gate_tasks, shadow_tasks) = match gate::held_out(
         &protocol.splits,
         &seen_tasks,
         protocol.max_pairs,
         protocol.gate.unwrap_or_default(),
         threshold,
-    )?;
+    ) {
+        Err(_) if request.even_if_too_small && !unseen.is_empty() => (unseen, vec![]),
+        divided => divided?,
+    };
     gate_tasks.shuffle(&mut tx.rng());
     let plan = EvaluationPlan {
         id: tx.new_id("evaluation"),
@@ -115,15 +139,15 @@ pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, seen_task
     tx.record(Fact::EvaluationStarted(plan.clone()));
     let job_id = tx.new_id("job");
     match tasks_of(&protocol, Split::Safety).as_slice() {
-        [] => queue_pairs(tx, &plan, &job_id, Purpose::Gate, affordable(&plan, &protocol)),
+        [] => queue_pairs(tx, &plan, &job_id, Purpose::Gate, affordable(&plan.gate_tasks, &protocol)),
         safety => queue_pairs(tx, &plan, &job_id, Purpose::Safety, safety),
     }
     made(&plan.id)
 }
 
 /// The gate tasks that the budget covers.
-pub fn affordable<'a>(plan: &'a EvaluationPlan, protocol: &Protocol) -> &'a [u32] {
-    plan.gate_tasks.get(..protocol.max_pairs as usize).filter(|tasks| !tasks.is_empty()).unwrap_or(&plan.gate_tasks)
+pub fn affordable<'a>(gate_tasks: &'a [u32], protocol: &Protocol) -> &'a [u32] {
+    gate_tasks.get(..protocol.max_pairs as usize).filter(|tasks| !tasks.is_empty()).unwrap_or(gate_tasks)
 }
 
 /// Queues both versions on each task, side by side and in random order.
@@ -162,6 +186,9 @@ pub fn start_shadow(tx: &mut Tx, request: StartStageRequest) -> Result<Receipt> 
     ensure_passed(&evaluation, &plan, Stage::Gate)?;
     if let Some(shadow) = evaluation.shadow.filter(|shadow| shadow.verdict() != Verdict::Inconclusive) {
         return made(&shadow.job_id);
+    }
+    if plan.shadow_tasks.is_empty() {
+        return Err(Problem::refused("suite-too-small", "the suite has no tasks left for a Shadow").hint("add tasks"));
     }
     let job_id = tx.new_id("job");
     queue_pairs(tx, &plan, &job_id, Purpose::Shadow, &plan.shadow_tasks);

@@ -1,5 +1,5 @@
 use tianwen_proto::v1::{
-    ById, Evaluation, EvaluationReport, ListEvaluationsRequest, ListEvaluationsResponse, Receipt,
+    ById, Evaluation, EvaluationReport, ListEvaluationsRequest, ListEvaluationsResponse, Outlook, Receipt,
     StartEvaluationRequest, StartStageRequest, StartTrialRequest, evaluations_server::Evaluations,
 };
 use tonic::Request;
@@ -16,6 +16,10 @@ use crate::{
 
 #[tonic::async_trait]
 impl Evaluations for Service {
+    async fn get_outlook(&self, request: Request<ById>) -> Reply<Outlook> {
+        self.read(|view| rules::outlook(view, &request.get_ref().id))
+    }
+
     async fn start_trial(&self, request: Request<StartTrialRequest>) -> Reply<Receipt> {
         self.write(request, rules::start_trial).await
     }

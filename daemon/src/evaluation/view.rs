@@ -1,5 +1,5 @@
 use tianwen_ledger::index::{Table, View};
-use tianwen_proto::v1::{Evaluation, EvaluationReport, Pair, Reason, Stage, Standing, event::Fact};
+use tianwen_proto::v1::{Evaluation, EvaluationReport, Pair, Stage, Standing, event::Fact};
 
 use super::gate::{self, Game};
 use crate::{
@@ -68,10 +68,10 @@ pub fn game(view: &View, evaluation: &Evaluation) -> Game {
 
 pub fn report(view: &View, evaluation: Evaluation) -> EvaluationReport {
     let (game, gate_pairs) = (game(view, &evaluation), pairs(view, &evaluation, Stage::Gate));
-    let ran_out = matches!(game.standing.reason(), Reason::OutOfTasks | Reason::OutOfBudget);
+
     EvaluationReport {
         gain: Some(gate::gain(game.gate, &gate_pairs)),
-        more_tasks: if ran_out { game.more_tasks() } else { 0 },
+        more_tasks: game.more_tasks(game.standing.reason()),
         shadow_pairs: pairs(view, &evaluation, Stage::Shadow),
         gate_pairs,
         evaluation: Some(evaluation),

@@ -48,7 +48,7 @@ fn facts(keys: &Keys, item: &Item) -> ItemFacts {
     let mut skill = None;
     match &item.content {
         Some(Content::ToolCall(call)) => {
-            mark.tool = tame_name(&call.tool);
+            (mark.tool, mark.inferred) = (tame_name(&call.tool), call.inferred);
             mark.arguments_digest = call.arguments.iter().flat_map(|text| keys.digest(&[text.as_bytes()])).collect();
             mark.result_digest = call.result.iter().flat_map(|result| keys.digest(&[result.text.as_bytes()])).collect();
             mark.is_error = call.result.as_ref().is_some_and(|result| result.is_error);

@@ -50,6 +50,13 @@ pub fn detail(engine: &Engine, run: &RunState) -> Result<RunDetail> {
     if whole.items.iter().any(|item| !item.parent_id.is_empty()) {
         whole.items.sort_by_key(|item| item.time_us);
     }
+    let inferred = |item: &Item| match &item.content {
+        Some(Content::ToolCall(call)) => Some(call.inferred),
+        _ => None,
+    };
+    if whole.items.iter().any(|item| inferred(item) == Some(false)) {
+        whole.items.retain(|item| inferred(item) != Some(true));
+    }
     detail.evidence = whole.items.iter().filter_map(|item| evidence(&engine.keys, item)).collect();
     detail.transcript = Some(whole);
     if let Some((sequence, _)) = run.outcome {

@@ -73,7 +73,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
 pub fn record_transcript(tx: &mut Tx, intake: Intake, claimed: bool) -> Result<Receipt> {
     let transcript = required(intake.body.transcript.as_ref(), "transcript")?;
     let result =
-        RunResult { outcome: transcript.outcome, problem: transcript.outcome_detail.clone(), ..RunResult::default() };
+        RunResult { outcome: transcript.outcome, detail: transcript.outcome_detail.clone(), ..RunResult::default() };
     let before = tx.last_sequence();
     let run_id = record_items(tx, intake)?;
     let mut run = tx.get(&RUNS, &run_id).unwrap_or_default();

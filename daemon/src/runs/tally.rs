@@ -13,6 +13,7 @@ pub struct Tally(BTreeMap<u64, Known>);
 struct Known {
     parent: u64,
     called: bool,
+    inferred: bool,
     /// Whether the result was an error, once there is one.
     failed: Option<bool>,
     usage: Option<Usage>,
@@ -24,6 +25,7 @@ impl Tally {
         let before = self.0.get(&mark.id).cloned();
         let known = self.0.entry(mark.id).or_default();
         known.parent = known.parent.max(mark.parent);
+        known.inferred |= mark.inferred;
         known.called |= !mark.arguments_digest.is_empty();
         known.failed = known.failed.or((!mark.result_digest.is_empty()).then_some(mark.is_error));
         if let Some(usage) = &mark.usage {
@@ -42,10 +44,13 @@ impl Tally {
             }
         }
         let (mut totals, mut by_model) = (Totals::default(), vec![]);
+        let has_own_calls = self.0.values().any(|known| known.called && !known.inferred);
         for (id, known) in &self.0 {
-            totals.tool_calls += i64::from(known.called);
-            totals.tool_errors += i64::from(known.called && known.failed == Some(true));
-            totals.missing_results += i64::from(known.called && known.failed.is_none());
+            if known.called && !(known.inferred && has_own_calls) {
+                totals.tool_calls += 1;
+                totals.tool_errors += i64::from(known.failed == Some(true));
+                totals.missing_results += i64::from(known.failed.is_none());
+            }
             if let Some(usage) = known.usage.as_ref().filter(|_| !enclosing.contains(id)) {
                 usage.fold_into(&mut by_model, u64::saturating_add);
             }
@@ -86,6 +91,7 @@ mod tests {
             arguments_digest: vec![1; called.into()],
             result_digest: vec![1; answered.into()],
             is_error: id % 2 == 0,
+            inferred: id > 3,
             ..span(id, id * 5 % 7, tokens)
         };
         prop::collection::vec((1..9_u64, 0..3_u64, any::<bool>(), any::<bool>()).prop_map(mark), 0..20)

@@ -101,6 +101,11 @@ impl Check {
         self.argument.is_empty() || matches!(self.rule, Rule::Number(_))
     }
 
+    /// Whether a task's `expected` is itself a right answer, and not a pattern or something for a command.
+    pub fn takes_expected_as_answer(&self) -> bool {
+        self.needs_expected() && !matches!(self.rule, Rule::Regex(_))
+    }
+
     /// Whether this check can work with that expected answer.
     pub fn validate(&self, expected: &str) -> Result<()> {
         if self.needs_expected() && expected.trim().is_empty() {

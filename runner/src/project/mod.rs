@@ -93,6 +93,12 @@ impl Project {
         self.section("skill", &self.skills, name)
     }
 
+    /// The name of the Skill that is declared at this path.
+    pub fn skill_at(&self, path: &Path) -> Option<&String> {
+        let wanted = scope::real(path);
+        self.skills.iter().find(|(_, skill)| scope::real(&skill.path) == wanted).map(|(name, _)| name)
+    }
+
     pub fn runtime(&self, name: &str) -> Result<&RuntimeConfig> {
         self.section("runtime", &self.runtimes, name)
     }

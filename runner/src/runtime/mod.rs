@@ -279,11 +279,11 @@ fn digest(parts: &Value) -> blake3::Hash {
     blake3::hash(parts.to_string().as_bytes())
 }
 
-fn message(role: Role, text: &str) -> Content {
+pub fn message(role: Role, text: &str) -> Content {
     Content::Message(Message { role: role.into(), text: text.to_owned(), ..Message::default() })
 }
 
-fn item(id: &str, content: Content) -> Item {
+pub fn item(id: &str, content: Content) -> Item {
     let time_us = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros() as i64);
     Item { id: id.to_owned(), time_us, content: Some(content), ..Item::default() }
 }

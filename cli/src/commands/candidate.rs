@@ -1,0 +1,84 @@
+use serde_json::json;
+use tianwen_proto::{
+    json::to_json,
+    text::{Word, short},
+    v1::{Candidate, Evaluation},
+};
+
+use crate::{
+    Answer,
+    context::Context,
+    out::{self, Stream},
+    show::{diff, evaluation::Review},
+};
+
+/// See the versions that were proposed, and how they did
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List a Skill's Candidates, oldest first
+    #[command(after_help = "Example:\n  tianwen candidate list triage")]
+    List { name: String },
+    /// Show a Candidate's diff and its newest Evaluation
+    #[command(after_help = "Example:\n  tianwen candidate show candidate-3f9a")]
+    Show {
+        candidate: String,
+        /// Show the text of the fixed and broken tasks; a Candidate written after reading it may overfit
+        #[arg(long)]
+        show_tasks: bool,
+    },
+}
+
+fn newest<'a>(evaluations: &'a [Evaluation], candidate: &Candidate) -> Option<&'a Evaluation> {
+    evaluations.iter().rfind(|evaluation| evaluation.plan().candidate_id == candidate.id)
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Answer {
+        let client = context.client().await?;
+        match self {
+            Self::List { name } => {
+                let skill = context.skill(&name)?;
+                client.pointer(&skill).await?;
+                let (candidates, evaluations) = (client.candidates(&skill).await?, client.evaluations(&skill).await?);
+                let verdict =
+                    |one| newest(&evaluations, one).map(|evaluation| evaluation.verdict().0.word()).unwrap_or_default();
+                let rows = candidates.iter().map(|one| {
+                    let [id, version, parent] =
+                        [&one.id, &one.version, &one.parent_version].map(|id| short(id).to_owned());
+                    [id, version, parent, verdict(one), one.author.clone().unwrap_or_default().to_string()]
+                });
+                context.print(
+                    || json!({ "candidates": candidates.iter().map(|one| out::merged(to_json(one), json!({ "verdict": verdict(one) }))).collect::<Vec<_>>() }),
+                    || match candidates.is_empty() {
+                        true => format!("No Candidates yet: tianwen improve {name}"),
+                        false => out::table(["CANDIDATE", "VERSION", "PARENT", "VERDICT", "WRITTEN BY"], rows),
+                    },
+                );
+            }
+            Self::Show { candidate, show_tasks } => {
+                let candidate = client.get_candidate(&candidate).await?;
+                let evaluations = client.evaluations(&candidate.skill.clone().unwrap_or_default()).await?;
+                if !context.json {
+                    let (version, author) = (short(&candidate.version), candidate.author.clone().unwrap_or_default());
+                    out::say(&format!("{}: version {version}, written by {author}", candidate.id));
+                }
+                match newest(&evaluations, &candidate) {
+                    Some(evaluation) => {
+                        let report = client.get_evaluation_report(&evaluation.plan().id).await?;
+                        let review = Review::fetch(&client, &report).await?;
+                        if context.json {
+                            out::json(&out::merged(to_json(&candidate), review.json()))
+                        } else {
+                            review.print(Stream::Out, show_tasks)
+                        }
+                    }
+                    None => match diff::between(&client, &candidate.parent_version, &candidate.version).await? {
+                        diff if context.json => out::json(&out::merged(to_json(&candidate), json!({ "diff": diff }))),
+                        diff => diff::print(Stream::Out, &diff),
+                    },
+                }
+            }
+        }
+        Ok(true)
+    }
+}

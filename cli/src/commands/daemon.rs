@@ -1,0 +1,137 @@
+use std::net::SocketAddr;
+
+use serde_json::json;
+use tianwen_daemon::{Options, Server};
+use tianwen_proto::{Client, Fault, Problem, json::to_json, text::count, v1::DaemonStatus};
+
+use crate::{Answer, asked_to_end, context::Context, launch, out};
+
+/// Start, see or stop the daemon. Any other command starts it when it is needed
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start it in the background, unless it runs
+    #[command(after_help = "Example:\n  tianwen daemon start --listen 127.0.0.1:7411")]
+    Start(Ports),
+    /// Say whether it runs, and where
+    #[command(after_help = "Example:\n  tianwen daemon status --json")]
+    Status,
+    /// Seal the ledger and stop
+    #[command(after_help = "Example:\n  tianwen daemon stop")]
+    Stop,
+    /// Run it in the foreground, for a service manager
+    #[command(after_help = "Example:\n  tianwen daemon run")]
+    Run {
+        #[command(flatten)]
+        ports: Ports,
+        /// Leave the terminal's session, and say on stdout when it listens
+        #[arg(long, hide = true)]
+        announce: bool,
+        /// Be a demo's daemon, which stops when its stdin closes
+        #[arg(long, hide = true)]
+        scratch: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Ports {
+    /// Serve gRPC on this loopback address too
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Let the system choose every port, and serve gRPC on TCP too
+    #[arg(long, env = "TIANWEN_EPHEMERAL_PORTS")]
+    ephemeral_ports: bool,
+}
+
+impl Ports {
+    fn arguments(&self) -> Vec<String> {
+        let listen = self.listen.map(|address| format!("--listen={address}"));
+        listen.into_iter().chain(self.ephemeral_ports.then(|| "--ephemeral-ports".to_owned())).collect()
+    }
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Answer {
+        let home = &context.home;
+        match self {
+            Self::Start(ports) => {
+                let status = launch::start(home, &ports.arguments()).await?.get_status(()).await?;
+                if ports.listen.is_some_and(|wanted| {
+                    status.grpc.is_empty() || (wanted.port() != 0 && wanted.to_string() != status.grpc)
+                }) {
+                    return Err(Problem::refused("running", "the daemon runs already, and not on that address")
+                        .hint("stop it first: tianwen daemon stop"));
+                }
+                show(context, &status)
+            }
+            Self::Status => {
+                match if context.remote.is_some() { context.client().await } else { Client::local(home).await } {
+                    Err(problem) if problem.fault == Fault::Unavailable => show(context, &DaemonStatus::default()),
+                    client => show(context, &client?.get_status(()).await?),
+                }
+            }
+            Self::Stop => {
+                let pid = match context.remote {
+                    Some(_) => {
+                        let client = context.client().await?;
+                        let pid = client.get_status(()).await?.pid;
+                        client.stop(()).await.map(|_| Some(pid))?
+                    }
+                    None => launch::stop(home).await?,
+                };
+                let text =
+                    || pid.map_or("The daemon was not running.".to_owned(), |pid| format!("Stopped daemon {pid}."));
+                context.print(
+                    || {
+                        out::merged(
+                            json!({ "running": false, "pid": pid.unwrap_or(0) }),
+                            to_json(&DaemonStatus::default()),
+                        )
+                    },
+                    text,
+                );
+                Ok(true)
+            }
+            Self::Run { ports, announce, scratch } => {
+                if announce {
+                    // Ctrl-C and a closed terminal are meant for the command that started this.
+                    _ = rustix::process::setsid();
+                }
+                tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+                let listen = ports.listen.or(ports.ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
+                let server = Server::open(home, &Options { listen, scratch }).await?;
+                out::say(if announce { launch::READY } else { "" });
+                let stop = async {
+                    let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+                    tokio::select! {
+                        () = asked_to_end() => {}
+                        _ = tokio::io::copy(&mut stdin, &mut nowhere), if scratch => {}
+                    }
+                };
+                server.serve(stop).await.map(|()| true)
+            }
+        }
+    }
+}
+
+fn show(context: &Context, status: &DaemonStatus) -> Answer {
+    let is_running = status.pid != 0;
+    context.print(
+        || out::merged(json!({ "running": is_running }), to_json(status)),
+        || {
+            let summary = format!("{}, version {}, with {}", status.pid, status.version, count(status.events, "event"));
+            let lines = [
+                ("Daemon", &summary),
+                ("Home", &status.home),
+                ("Socket", &status.socket),
+                ("gRPC", &status.grpc),
+                ("OTLP/HTTP", &status.otlp_http),
+            ];
+            let lines = lines
+                .iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(label, text)| out::labelled(label, text) + "\n");
+            if is_running { lines.collect() } else { "The daemon is not running.".to_owned() }
+        },
+    );
+    Ok(is_running)
+}

@@ -1,0 +1,127 @@
+use std::path::PathBuf;
+
+use serde_json::json;
+use tianwen_proto::{
+    Client,
+    text::{Word, short},
+    v1::{Stage, Verdict},
+};
+use tianwen_runner::{
+    improve::{Loop, Options, Setup, Step, Summary},
+    model::ModelChoice,
+};
+
+use crate::{
+    Answer,
+    context::Context,
+    out::{self, labelled},
+    show::{self, evaluation::Review, progress::Terminal},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Skill of tianwen.toml
+    name: String,
+    /// Evaluate this folder or file instead of drafting
+    #[arg(long, value_name = "PATH")]
+    candidate: Option<PathBuf>,
+    /// The runtime of tianwen.toml that runs the agent
+    #[arg(long)]
+    runtime: Option<String>,
+    /// The runtime that drafts beside the worked examples, or `examples` for those alone
+    #[arg(long, value_name = "RUNTIME")]
+    drafter: Option<String>,
+    /// Approve the Promotion without being asked
+    #[arg(long, short)]
+    yes: bool,
+    /// Start afresh, because the tasks, checks, runtime or model have changed
+    #[arg(long)]
+    new_protocol: bool,
+    /// Run a suite that is too small to pass, to see what is fixed and broken
+    #[arg(long)]
+    anyway: bool,
+    /// Show the text of the fixed and broken tasks; a Candidate written after reading it may overfit
+    #[arg(long)]
+    show_tasks: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// anthropic, openai, openrouter, deepseek, qwen, ollama, lmstudio, uncommonroute or custom
+    #[arg(long, short)]
+    provider: Option<String>,
+    /// The server of a custom provider, such as http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The model's name
+    #[arg(long, short)]
+    model: Option<String>,
+}
+
+impl From<ModelFlags> for ModelChoice {
+    fn from(ModelFlags { provider, base_url, model }: ModelFlags) -> Self {
+        Self { provider, base_url, model }
+    }
+}
+
+impl Args {
+    pub async fn run(self, context: &Context, until: Step, resume_only: bool) -> Answer {
+        let Self { name, candidate, runtime, drafter, yes, new_protocol, anyway, show_tasks, model } = self;
+        let options =
+            Options { until, resume_only, candidate, runtime, drafter, model: model.into(), yes, new_protocol, anyway };
+        let setup = Setup::load(&context.project()?, &name, options)?;
+        drive(context, &context.client().await?, &setup, show_tasks).await
+    }
+}
+
+/// Runs the loop with the terminal as its owner, and prints where it ended.
+pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks: bool) -> Answer {
+    let summary = Loop::run(client, setup, &Terminal::new(client, context.json, show_tasks)).await?;
+    let Summary { pointer, promoted, candidate, report, stopped } = &summary;
+    let evaluation = report.as_ref().and_then(|report| report.evaluation.clone()).unwrap_or_default();
+    let (verdict, reason) = evaluation.verdict();
+    let (name, until) = (&setup.skill.name, setup.options.until);
+    let is_reached = *promoted
+        || (stopped.is_none() && (until < Step::Evaluate || (until < Step::Promote && verdict == Verdict::Pass)));
+
+    let ending = match (stopped, until) {
+        _ if *promoted => labelled(
+            "Promoted",
+            &format!("{name} is now {}\nto take it back: tianwen rollback {name}", show::version(pointer)),
+        ),
+        (Some(problem), _) => labelled("Stopped", &format!("{problem}\n{}", problem.hint)),
+        _ if !is_reached => labelled("Kept", &format!("{name} stays at {}", show::version(pointer))),
+        (None, Step::Discover) => labelled("Next", &format!("tianwen draft {name}")),
+        (None, Step::Draft) => {
+            let best = candidate.as_ref().map_or("", |candidate| short(&candidate.id));
+            labelled(
+                "Next",
+                &format!("read the best draft with `tianwen candidate show {best}`, then: tianwen evaluate {name}"),
+            )
+        }
+        (None, Step::Evaluate) => labelled("Next", &format!("tianwen shadow {name}")),
+        (None, _) => labelled("Next", &format!("tianwen promote {name}")),
+    };
+    if !context.json {
+        out::say(&ending);
+        return Ok(is_reached);
+    }
+    out::Stream::Err.line(&ending);
+    let headline = json!({
+        "verdict": if verdict == Verdict::Unspecified { Verdict::Inconclusive } else { verdict }.word(),
+        "reason": stopped.as_ref().map_or(reason.word(), |problem| problem.reason.clone()),
+        "pairs": evaluation.standing(Stage::Gate).pairs,
+        "promoted": promoted,
+        "version": pointer.version,
+        "revision": pointer.revision,
+        "candidate_id": candidate.as_ref().map_or("", |candidate| &candidate.id),
+    });
+    out::json(&match report {
+        Some(report) => out::merged(headline, Review::fetch(client, report).await?.json()),
+        None => headline,
+    });
+    Ok(is_reached)
+}

@@ -1,0 +1,116 @@
+//! One file for each command, with its arguments, its help and its handler.
+
+mod audit;
+mod authorization;
+mod candidate;
+mod daemon;
+mod demo;
+mod example;
+mod feedback;
+mod gate;
+mod import;
+mod improve;
+mod init;
+mod rollback;
+mod run;
+mod runs;
+mod skill;
+mod stats;
+mod status;
+mod ticket;
+mod why;
+
+use tianwen_proto::v1::MoveKind;
+use tianwen_runner::improve::Step;
+
+use crate::{Answer, context::Context};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Example(example::Args),
+    Init(init::Args),
+    /// Take a Skill through the whole loop, from wherever it stands
+    #[command(
+        after_help = "Examples:\n  tianwen improve triage\n  tianwen improve triage --candidate drafts/SKILL.md --yes"
+    )]
+    Improve(improve::Args),
+    /// Step 1 of improve: run the discovery tasks, and turn repeated failures into Tickets
+    #[command(after_help = "Example:\n  tianwen discover triage")]
+    Discover(improve::Args),
+    /// Step 2: draft Candidates, and let them compete on discovery tasks
+    #[command(after_help = "Example:\n  tianwen draft triage --drafter local")]
+    Draft(improve::Args),
+    /// Step 3: take a Candidate to the gate
+    #[command(after_help = "Example:\n  tianwen evaluate triage --candidate drafts/SKILL.md")]
+    Evaluate(improve::Args),
+    /// Step 4: run the Shadow of the Candidate that passed
+    #[command(after_help = "Example:\n  tianwen shadow triage")]
+    Shadow(improve::Args),
+    /// Step 5: approve the Candidate that passed, and promote it
+    #[command(after_help = "Example:\n  tianwen promote triage --yes")]
+    Promote(improve::Args),
+    /// Go back to the version that was active before
+    #[command(after_help = "Example:\n  tianwen rollback triage --reason \"misroutes refunds\"")]
+    Rollback(rollback::Args),
+    /// Undo the last Rollback or withdrawal
+    #[command(after_help = "Example:\n  tianwen restore triage")]
+    Restore(rollback::Args),
+    Why(why::Args),
+    Status(status::Args),
+    Run(run::Args),
+    Feedback(feedback::Args),
+    Import(import::Args),
+    #[command(subcommand)]
+    Runs(runs::Command),
+    #[command(subcommand)]
+    Ticket(ticket::Command),
+    #[command(subcommand)]
+    Skill(skill::Command),
+    #[command(subcommand)]
+    Candidate(candidate::Command),
+    #[command(subcommand)]
+    Authorization(authorization::Command),
+    Gate(gate::Args),
+    Stats(stats::Args),
+    #[command(subcommand)]
+    Audit(audit::Command),
+    #[command(subcommand)]
+    Daemon(daemon::Command),
+    Demo(demo::Args),
+}
+
+impl Command {
+    pub fn is_daemon(&self) -> bool {
+        matches!(self, Self::Daemon(daemon::Command::Run { .. }))
+    }
+
+    pub async fn run(self, context: &Context) -> Answer {
+        match self {
+            Self::Example(args) => args.run(context).await,
+            Self::Init(args) => args.run(context),
+            Self::Improve(args) => args.run(context, Step::Promote, false).await,
+            Self::Discover(args) => args.run(context, Step::Discover, false).await,
+            Self::Draft(args) => args.run(context, Step::Draft, false).await,
+            Self::Evaluate(args) => args.run(context, Step::Evaluate, false).await,
+            Self::Shadow(args) => args.run(context, Step::Shadow, true).await,
+            Self::Promote(args) => args.run(context, Step::Promote, true).await,
+            Self::Rollback(args) => args.run(context, MoveKind::Rollback).await,
+            Self::Restore(args) => args.run(context, MoveKind::Restore).await,
+            Self::Why(args) => args.run(context).await,
+            Self::Status(args) => args.run(context).await,
+            Self::Run(args) => args.run(context).await,
+            Self::Feedback(args) => args.run(context).await,
+            Self::Import(args) => args.run(context).await,
+            Self::Runs(command) => command.run(context).await,
+            Self::Ticket(command) => command.run(context).await,
+            Self::Skill(command) => command.run(context).await,
+            Self::Candidate(command) => command.run(context).await,
+            Self::Authorization(command) => command.run(context).await,
+            Self::Gate(args) => args.run(context),
+            Self::Stats(args) => args.run(context).await,
+            Self::Audit(command) => command.run(context).await,
+            Self::Daemon(command) => command.run(context).await,
+            Self::Demo(args) => args.run().await,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use serde_json::json;
+use tianwen_proto::{
+    json::to_json,
+    text::{Word, short},
+    v1::Outcome,
+};
+use tianwen_runner::ordinary::Errand;
+
+use crate::{
+    Answer,
+    context::Context,
+    out::{self, Stream},
+    show,
+};
+
+/// Run an agent on real work, bound to the active version of a Skill
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tianwen run --skill triage --check \"pytest -q\" -- python3 agent.py\n\n\
+    The command runs here, with TIANWEN_RUN_ID and TIANWEN_SKILL_DIR set. Only the check decides the Outcome; it gets \
+    the command's output on stdin. Without one the Run is inconclusive, and you can give feedback on it.")]
+pub struct Args {
+    /// Pin this Skill's active version for the Run
+    #[arg(long, value_name = "NAME")]
+    skill: Option<String>,
+    /// A line of shell that exits 0 if the work was done
+    #[arg(long, value_name = "CMD")]
+    check: Option<String>,
+    /// A failure opens a Ticket at once, without waiting for a second
+    #[arg(long)]
+    severe: bool,
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<String>,
+}
+
+impl Args {
+    pub async fn run(self, context: &Context) -> Answer {
+        let Self { skill, check, severe, command } = self;
+        let errand = Errand { command, skill, check, severe, keep_stdout_clear: context.json };
+        let done = errand.run(&context.client().await?, &context.project()?).await?;
+        let (receipt, result) = (&done.receipt, &done.result);
+        if context.json {
+            out::json(&out::merged(
+                json!({ "run_id": receipt.id, "outcome": result.outcome().word() }),
+                to_json(receipt),
+            ));
+        }
+        let why = if result.problem.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", tianwen_proto::text::excerpt(&result.problem, 200))
+        };
+        Stream::Err.line(&format!(
+            "{}: {}{why}; {}",
+            short(&receipt.id),
+            result.outcome().word(),
+            show::decision(receipt)
+        ));
+        Ok(result.outcome() == Outcome::Met || (errand.check.is_none() && done.exited_cleanly))
+    }
+}

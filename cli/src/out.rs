@@ -1,0 +1,124 @@
+//! The one way to the terminal. Everything passes through [`plain`], so recorded text cannot move the cursor, set a
+//! title or reorder a line.
+
+use std::io::{self, IsTerminal, Write};
+
+use chrono::{DateTime, Local};
+use console::{Style, measure_text_width};
+use serde_json::{Value, json};
+use tianwen_proto::{Context, Problem, Result};
+
+/// Shows control characters and direction overrides as escapes.
+pub fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.replace("\r\n", "\n").chars() {
+        match letter {
+            '\n' | '\t' => shown.push(letter),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(letter.escape_unicode()),
+            _ if letter.is_control() => shown.extend(letter.escape_default()),
+            _ => shown.push(letter),
+        }
+    }
+    shown
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+impl Stream {
+    pub fn line(self, text: &str) {
+        self.styled(text, Style::new());
+    }
+
+    /// A reader that has gone, as `head` does, is no error.
+    pub fn styled(self, text: &str, style: Style) {
+        let text = plain(text);
+        _ = match self {
+            Self::Out => writeln!(io::stdout(), "{}", style.apply_to(text)),
+            Self::Err => writeln!(io::stderr(), "{}", style.for_stderr().apply_to(text)),
+        };
+    }
+}
+
+pub fn say(text: &str) {
+    if !text.is_empty() {
+        Stream::Out.line(text.trim_end());
+    }
+}
+
+pub fn warn(text: &str) {
+    Stream::Err.styled(&format!("warning: {text}"), Style::new().yellow());
+}
+
+pub fn json(value: &Value) {
+    _ = writeln!(io::stdout(), "{value:#}");
+}
+
+/// One object with the keys of both. Where they share one, the first has its way.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(first), Value::Object(second)) = (first.as_object_mut(), second) {
+        second.into_iter().for_each(|(key, value)| _ = first.entry(key).or_insert(value));
+    }
+    first
+}
+
+pub fn problem(problem: &Problem, as_json: bool) {
+    if as_json {
+        json(&json!({ "error": { "reason": problem.reason, "message": problem.message, "hint": problem.hint } }));
+    }
+    Stream::Err.styled(&format!("error: {problem}"), Style::new().red());
+    if !problem.hint.is_empty() {
+        Stream::Err.line(&format!("hint: {}", problem.hint));
+    }
+}
+
+/// Columns, aligned for wide characters too. One that is empty in every row is left out.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| plain(&cell).replace(['\n', '\t'], " "))).collect();
+    let columns: Vec<_> = (0..N).filter(|column| rows.iter().any(|row| !row[*column].is_empty())).collect();
+    if header.iter().any(|name| !name.is_empty()) {
+        rows.insert(0, header.map(str::to_owned));
+    }
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let padded = |column: &usize| {
+            format!("{}{}", row[*column], " ".repeat(widths[*column] + 2 - measure_text_width(&row[*column])))
+        };
+        format!("{}\n", columns.iter().map(padded).collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A label and its text, as the steps of the loop are shown.
+pub fn labelled(label: &str, text: &str) -> String {
+    format!("{label:<12} {}", text.trim_end().replace('\n', &format!("\n{:13}", "")))
+}
+
+pub fn time(micros: i64) -> String {
+    DateTime::from_timestamp_micros(micros)
+        .map(|time| time.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string())
+        .unwrap_or_default()
+}
+
+/// Asks until the answer is yes or no. Without a terminal, or at the end of input, it is no.
+pub async fn confirm(question: &str) -> Result<bool> {
+    let question = plain(question);
+    let ask = move || {
+        let mut lines = io::stdin().lines();
+        while io::stdin().is_terminal() {
+            eprint!("{question} [y/n] ");
+            match lines.next().transpose()?.map(|line| line.trim().to_lowercase()).as_deref() {
+                Some("y" | "yes" | "是") => return Ok(true),
+                Some("n" | "no" | "否" | "不") | None => break,
+                Some(_) => {}
+            }
+        }
+        io::Result::Ok(false)
+    };
+    tokio::task::spawn_blocking(ask).await.or_broken("cannot ask")?.or_broken("cannot read the answer")
+}

@@ -1,0 +1,146 @@
+//! An Evaluation, as a person needs it to decide: the gain with its interval, and the tasks fixed and broken.
+
+use serde_json::{Value, json};
+use tianwen_proto::{
+    Client, Result,
+    json::to_json,
+    text::{Word, count, excerpt},
+    v1::{Evaluation, EvaluationReport, Gain, Reason, Stage, SuiteTask, Verdict},
+};
+
+use super::{diff, some};
+use crate::out::{Stream, labelled, merged};
+
+const IDS_SHOWN: usize = 8;
+
+/// Lower bound first, because stopping early flatters the observed gain.
+pub fn gain(gain: &Gain) -> String {
+    let Gain { lower, observed, upper } = gain;
+    format!(
+        "at least {:+.1} points, {:+.1} observed, at most {:+.1} (each bound 95% sure)",
+        lower * 100.0,
+        observed * 100.0,
+        upper * 100.0
+    )
+}
+
+pub fn verdict(verdict: Verdict, reason: Reason, more_tasks: u32) -> String {
+    let why = match reason {
+        Reason::Unspecified => return "not finished".to_owned(),
+        Reason::ThresholdReached => "the Candidate is better",
+        Reason::Futility => "the evidence went against the Candidate",
+        Reason::Safety => "the Candidate fails a safety task that its parent meets",
+        Reason::OutOfTasks => "the tasks ran out",
+        Reason::OutOfBudget => "the budget ran out",
+        Reason::Outages => "more than a tenth of the pairs had an inconclusive Run",
+        Reason::NotComparable => "not-comparable, since the two arms did not get the same model and request",
+        Reason::WorseInShadow => "the Candidate did worse in the Shadow",
+        Reason::DidNotLoad => "the new version failed its check Run",
+    };
+    let more = match (reason, more_tasks) {
+        (Reason::OutOfTasks | Reason::OutOfBudget, 0) => ", and no pair told the two apart".to_owned(),
+        (_, 0) => String::new(),
+        (_, more) => format!("; about {} would likely settle it", count(more, "more task")),
+    };
+    format!("{}: {why}{more}", verdict.word())
+}
+
+/// A report with the text that it points to.
+pub struct Review<'a> {
+    report: &'a EvaluationReport,
+    evaluation: Evaluation,
+    tasks: Vec<SuiteTask>,
+    /// How many tasks the Candidate quotes.
+    pub quoted: usize,
+    diff: String,
+}
+
+impl<'a> Review<'a> {
+    pub async fn fetch(client: &Client, report: &'a EvaluationReport) -> Result<Self> {
+        let evaluation = report.evaluation.clone().unwrap_or_default();
+        let plan = evaluation.plan();
+        let tasks = client.get_protocol(&plan.protocol_id).await?.tasks;
+        let (parent, candidate) =
+            (client.get_version(&plan.parent_version).await?, client.get_version(&plan.candidate_version).await?);
+        Ok(Self {
+            report,
+            quoted: candidate.newly_quoted(&parent, &tasks).len(),
+            diff: diff::unified(&parent, &candidate),
+            tasks,
+            evaluation,
+        })
+    }
+
+    /// The tasks whose difference has this sign. An inconclusive Run neither fixes nor breaks one.
+    fn changed(&self, sign: f64) -> Vec<&SuiteTask> {
+        let pairs = self.report.gate_pairs.iter().chain(&self.report.shadow_pairs);
+        pairs
+            .filter(|pair| !pair.affected && pair.difference() * sign > 0.0)
+            .filter_map(|pair| self.tasks.get(pair.task as usize))
+            .collect()
+    }
+
+    pub fn json(&self) -> Value {
+        let ids = |sign| self.changed(sign).iter().map(|task| task.id.clone()).collect::<Vec<_>>();
+        merged(
+            json!({ "fixed": ids(1.0), "broken": ids(-1.0), "quoted_tasks": self.quoted, "diff": self.diff }),
+            to_json(self.report),
+        )
+    }
+
+    /// Held-out tasks are named by id, unless their text is asked for.
+    pub fn print(&self, stream: Stream, with_text: bool) {
+        let line = |label: &str, text: String| stream.line(&labelled(label, &text));
+        stream.line("");
+        diff::print(stream, &self.diff);
+        stream.line("");
+        let (plan, gate) = (self.evaluation.plan(), self.evaluation.standing(Stage::Gate));
+        let (outcome, reason) = self.evaluation.verdict();
+        line("Verdict", verdict(outcome, reason, self.report.more_tasks));
+        if gate.pairs > 0 {
+            line(
+                "Gain",
+                format!("{}, on {}", gain(&self.report.gain.unwrap_or_default()), count(gate.pairs, "unseen task")),
+            );
+        }
+        for (label, tasks) in [("Fixed", self.changed(1.0)), ("Broken", self.changed(-1.0))] {
+            let ids: Vec<_> = tasks.iter().map(|task| &task.id).collect();
+            let with_inputs =
+                || tasks.iter().map(|task| format!("{}  {}\n", task.id, excerpt(&task.input, 90))).collect();
+            let most = if label == "Fixed" { IDS_SHOWN } else { usize::MAX };
+            match (tasks.len(), with_text) {
+                (0, _) => line(label, "none".to_owned()),
+                (_, true) => line(label, with_inputs()),
+                (number, false) => line(label, format!("{number}: {}", some(&ids, most))),
+            }
+        }
+        if gate.affected > 0 {
+            line(
+                "Unscored",
+                format!(
+                    "{} of {} pairs were scored; the others never count for the Candidate",
+                    gate.pairs - gate.affected,
+                    gate.pairs
+                ),
+            );
+        }
+        if self.quoted > 0 {
+            line(
+                "Quotes",
+                format!(
+                    "the Candidate quotes {} of the suite, so whoever gets the Skill can read that text",
+                    count(self.quoted, "task")
+                ),
+            );
+        }
+        if !plan.seen_tasks.is_empty() {
+            line("Not counted", format!("{} that its author had seen", count(plan.seen_tasks.len(), "held-out task")));
+        }
+        if self.evaluation.safety_doubt {
+            line(
+                "Safety",
+                "the Candidate failed a safety task, though not clearly more often than its parent".to_owned(),
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! One question to a runtime, asked at most once. The call is a Run, so its cost shows and its answer is kept.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tianwen_proto::{
+    Client, Result,
+    v1::{
+        BindRunRequest, EvidenceClass, Item, ProposalFault, Purpose, RecordTranscriptsRequest, Role, Source, Step,
+        Transcript, item::Content,
+    },
+};
+
+use crate::runtime::{Runtime, item, message};
+
+const ANSWER: &str = "answer";
+const TRUNCATED: &str = "truncated";
+
+pub struct Question<'a> {
+    pub scope: &'a str,
+    /// What it is about, such as a Case's id. A runtime is asked once for each topic.
+    pub topic: &'a str,
+    pub system: &'a str,
+    pub prompt: &'a str,
+    pub schema: &'a Value,
+}
+
+pub struct Answer {
+    pub run_id: String,
+    text: String,
+    truncated: bool,
+}
+
+pub async fn consult(client: &Client, runtime: &Runtime, question: &Question<'_>) -> Result<Answer> {
+    let is_scripted = runtime.evidence_class() == EvidenceClass::Scripted;
+    let binding = BindRunRequest {
+        scope: question.scope.to_owned(),
+        source: Some(Source { runtime: runtime.label(), session: format!("{} {}", question.topic, runtime.digest()) }),
+        model: runtime.model(),
+        purpose: Purpose::Drafting.into(),
+        evidence_class: if is_scripted { EvidenceClass::Scripted } else { EvidenceClass::Natural }.into(),
+        ..BindRunRequest::default()
+    };
+    let run_id = client.bind_run(binding).await?.id;
+    if let Some(answer) = recorded(client, &run_id).await? {
+        return Ok(answer);
+    }
+    let mut items = vec![
+        item("system", message(Role::System, question.system)),
+        item("prompt", message(Role::User, question.prompt)),
+    ];
+    let reply = runtime.ask(question.system, question.prompt, Some(question.schema)).await?;
+    items.push(Item { usage: reply.usage, ..item(ANSWER, message(Role::Assistant, &reply.text)) });
+    items.extend(
+        reply.truncated.then(|| item(TRUNCATED, Content::Step(Step { name: TRUNCATED.to_owned(), ..Step::default() }))),
+    );
+    let transcripts = vec![Transcript { run_id: run_id.clone(), items, ..Transcript::default() }];
+    client.record_transcripts(RecordTranscriptsRequest { transcripts }).await?;
+    // Read back, so that a first and a resumed command work from the same masked text.
+    Ok(recorded(client, &run_id).await?.unwrap_or(Answer { run_id, text: reply.text, truncated: reply.truncated }))
+}
+
+async fn recorded(client: &Client, run_id: &str) -> Result<Option<Answer>> {
+    let items = client.get_run_detail(run_id).await?.transcript.unwrap_or_default().items;
+    let truncated = items.iter().any(|item| item.id == TRUNCATED);
+    Ok(match items.into_iter().find(|item| item.id == ANSWER).and_then(|item| item.content) {
+        Some(Content::Message(message)) => Some(Answer { run_id: run_id.to_owned(), text: message.text, truncated }),
+        _ => None,
+    })
+}
+
+impl Answer {
+    /// The first JSON object of the right shape, whatever prose or fence is around it.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ProposalFault> {
+        if self.truncated {
+            return Err(ProposalFault::Truncated);
+        }
+        for (start, _) in self.text.match_indices('{') {
+            match serde_json::Deserializer::from_str(self.text[start..].trim_end()).into_iter().next() {
+                Some(Ok(parsed)) => return Ok(parsed),
+                Some(Err(error)) if error.is_eof() => return Err(ProposalFault::Truncated),
+                _ => {}
+            }
+        }
+        Err(ProposalFault::Unreadable)
+    }
+}

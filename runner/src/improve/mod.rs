@@ -1,0 +1,263 @@
+//! The governed loop, driven from wherever it stands.
+//!
+//! Nothing is remembered here. Each step asks the daemon for its record, which is either made or found, so a
+//! command that was killed at any point goes on from there and repeats no finished Run.
+
+mod discover;
+mod prove;
+mod setup;
+
+use tianwen_proto::{
+    Client, Problem, Result,
+    text::short,
+    v1::{
+        Candidate, Evaluation, EvaluationReport, FreezeProtocolRequest, MoveKind, Outlook, Pointer, Reason, Split,
+        Stage, Standing, Verdict,
+    },
+};
+
+pub use self::setup::{Options, Setup};
+use crate::{
+    folder::{Folder, State},
+    worker::Worker,
+};
+
+/// How far to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
+pub enum Step {
+    Discover,
+    Draft,
+    Evaluate,
+    Shadow,
+    Promote,
+}
+
+/// Whoever watches the loop, and approves its result.
+#[expect(async_fn_in_trait, reason = "the loop runs on one thread")]
+pub trait Owner {
+    fn tell(&self, news: News);
+    /// Shows how an Evaluation came out.
+    async fn review(&self, report: &EvaluationReport) -> Result<()>;
+    /// Asks whether to promote what was just reviewed.
+    async fn approves(&self, report: &EvaluationReport) -> Result<bool>;
+}
+
+pub enum News<'a> {
+    /// Before anything is spent: how many Runs there will be, at least and at most.
+    Estimate {
+        least: usize,
+        most: usize,
+        outlook: Outlook,
+    },
+    Began {
+        stage: &'a str,
+        units: u32,
+    },
+    Progressed {
+        settled: u32,
+        gate: Option<(&'a Standing, f64)>,
+    },
+    /// One line for a finished step.
+    Noted {
+        topic: &'a str,
+        text: String,
+    },
+}
+
+/// Where the loop ended.
+#[derive(Default)]
+pub struct Summary {
+    pub pointer: Pointer,
+    pub promoted: bool,
+    pub candidate: Option<Candidate>,
+    pub report: Option<EvaluationReport>,
+    /// Why it stopped short of the step that was asked for.
+    pub stopped: Option<Problem>,
+}
+
+pub struct Loop<'a, O> {
+    client: &'a Client,
+    setup: &'a Setup,
+    owner: &'a O,
+    folder: Folder<'a>,
+    worker: Worker<'a>,
+    protocol_id: String,
+    summary: Summary,
+}
+
+/// Refusals that are a result of the loop, and no error of the command.
+const ENDINGS: [&str; 8] = [
+    "suite-too-small",
+    "outages",
+    "nothing-to-improve",
+    "no-draft",
+    "rolled-back",
+    "not-passed",
+    "not-authorized",
+    "edited",
+];
+
+impl<'a, O: Owner> Loop<'a, O> {
+    pub async fn run(client: &'a Client, setup: &'a Setup, owner: &'a O) -> Result<Summary> {
+        let folder = Folder::at(client, setup.skill.clone(), &setup.config.path);
+        let summary = Summary { pointer: folder.register().await?, ..Summary::default() };
+        let worker = Worker::new(client, &setup.runtime, &setup.suite);
+        let mut this = Self { client, setup, owner, folder, worker, protocol_id: String::new(), summary };
+        match this.advance().await {
+            Err(ending) if ENDINGS.contains(&ending.reason.as_str()) => this.summary.stopped = Some(ending),
+            other => other?,
+        }
+        Ok(this.summary)
+    }
+
+    async fn advance(&mut self) -> Result<()> {
+        let Options { until, candidate: path, .. } = &self.setup.options;
+        let active = self.summary.pointer.version.clone();
+        let parent = self.client.get_version(&active).await?;
+        let offered = path.as_ref().map(|path| crate::skill::read_candidate(path, &parent)).transpose()?;
+        let state = self.folder.state().await?;
+        if matches!(state, State::Lagging) {
+            self.folder.follow().await?;
+        }
+        let is_done = offered.as_ref().map_or(matches!(state, State::Lagging), |files| files.version() == active);
+        if is_done && self.recall_promotion().await? {
+            return Ok(());
+        }
+        let edit = match state {
+            State::Edited(files) => Some(self.folder.propose(files, &active).await?),
+            _ => None,
+        };
+        let offered = match offered {
+            Some(files) => Some(self.folder.propose(files, &active).await?),
+            None => None,
+        };
+        self.freeze().await?;
+
+        let evaluations = self.client.evaluations(&self.setup.skill).await?;
+        let unfinished = self.unfinished(&evaluations).await?;
+        let chosen = match (offered, unfinished, edit) {
+            _ if *until < Step::Evaluate => None,
+            (Some(id), ..) | (None, Some(id), _) => Some(id),
+            (None, None, Some(id)) => {
+                crate::skill::read(&self.folder.path)?;
+                self.note("Candidate", format!("{} is your edit of {}", short(&id), self.folder.path.display()));
+                Some(id)
+            }
+            (None, None, None) => None,
+        };
+        let is_begun = |id: &String| {
+            evaluations.iter().any(|one| one.plan().candidate_id == *id && one.plan().protocol_id == self.protocol_id)
+        };
+        if !chosen.as_ref().is_some_and(is_begun) {
+            if self.setup.options.resume_only {
+                let name = &self.setup.skill.name;
+                return Err(Problem::refused("not-passed", format!("no Candidate of `{name}` has passed the gate"))
+                    .hint(format!("tianwen evaluate {name}")));
+            }
+            self.estimate(chosen.is_none()).await?;
+        }
+        let candidate = match chosen {
+            Some(id) => self.client.get_candidate(&id).await?,
+            None => {
+                let parent_met = self.discover().await?;
+                if *until == Step::Discover {
+                    return Ok(());
+                }
+                self.draft(&parent_met).await?
+            }
+        };
+        self.summary.candidate = Some(candidate.clone());
+        if *until >= Step::Evaluate { self.prove(&candidate).await } else { Ok(()) }
+    }
+
+    /// Reports the Promotion that made the active version active, if that was the last move.
+    async fn recall_promotion(&mut self) -> Result<bool> {
+        let last = self.client.moves(&self.setup.skill).await?.pop().unwrap_or_default();
+        if last.kind() == MoveKind::Promotion {
+            let receipt = self.client.get_release_receipt(&self.setup.skill).await?;
+            (self.summary.promoted, self.summary.candidate, self.summary.report) =
+                (true, receipt.candidate, receipt.report);
+        }
+        Ok(self.summary.promoted)
+    }
+
+    async fn freeze(&mut self) -> Result<()> {
+        let (skill, package, replace) =
+            (Some(self.setup.skill.clone()), Some(self.setup.package()), self.setup.options.new_protocol);
+        self.protocol_id = self
+            .client
+            .freeze_protocol(FreezeProtocolRequest { skill, package, replace, ..Default::default() })
+            .await?
+            .id;
+        Ok(())
+    }
+
+    /// The Candidate of the newest Evaluation against the active version, if that can still lead to a Promotion.
+    async fn unfinished(&self, evaluations: &[Evaluation]) -> Result<Option<String>> {
+        let is_current = |one: &&Evaluation| {
+            one.plan().protocol_id == self.protocol_id && one.plan().parent_version == self.summary.pointer.version
+        };
+        let Some(newest) = evaluations.iter().rfind(is_current) else { return Ok(None) };
+        let can_go_on = matches!(
+            newest.verdict(),
+            (Verdict::Unspecified | Verdict::Pass, _) | (_, Reason::Outages | Reason::DidNotLoad)
+        );
+        let plan = newest.plan();
+        Ok((can_go_on && !self.was_released(&plan.candidate_version).await?).then(|| plan.candidate_id.clone()))
+    }
+
+    async fn was_released(&self, version: &str) -> Result<bool> {
+        Ok(self.client.moves(&self.setup.skill).await?.iter().any(|moved| moved.to().version == version))
+    }
+
+    async fn estimate(&self, with_drafting: bool) -> Result<()> {
+        let outlook = match self.client.get_outlook(&self.protocol_id).await {
+            Err(problem) if problem.reason == "suite-too-small" && self.setup.options.anyway => {
+                self.note("Plan", problem.message);
+                return Ok(());
+            }
+            outlook => outlook?,
+        };
+        let (discovery, safety) = (self.setup.count(Split::Discovery), self.setup.count(Split::Safety));
+        let (drafts, calls) = self.setup.most_drafts_and_calls();
+        let fixed = |pairs: u32| 2 * (safety + pairs as usize);
+        let steps = [
+            (Step::Discover, with_drafting, discovery, discovery),
+            (Step::Draft, with_drafting, calls, calls + drafts * discovery),
+            (Step::Evaluate, true, fixed(outlook.least_pairs), fixed(outlook.most_pairs)),
+            (Step::Shadow, true, 2 * outlook.shadow_pairs as usize, 2 * outlook.shadow_pairs as usize),
+            (Step::Promote, true, 1, 1),
+        ];
+        let taken = steps.iter().filter(|(step, is_needed, ..)| *is_needed && *step <= self.setup.options.until);
+        let (least, most) = taken.fold((0, 0), |sum, (.., least, most)| (sum.0 + least, sum.1 + most));
+        self.owner.tell(News::Estimate { least, most, outlook });
+        Ok(())
+    }
+
+    /// Runs what is left of a job, with progress.
+    async fn work(&self, stage: &str, job_id: &str) -> Result<()> {
+        let job = self.client.get_job(job_id).await?;
+        if job.closed || job.settled == job.units {
+            return Ok(());
+        }
+        self.owner.tell(News::Began { stage, units: job.units });
+        let progressed = async || {
+            let settled = self.client.get_job(job_id).await?.settled;
+            let evaluation = match job.evaluation_id.as_str() {
+                "" => Evaluation::default(),
+                id => self.client.get_evaluation(id).await?,
+            };
+            let standing = evaluation.standing(Stage::Gate);
+            self.owner.tell(News::Progressed {
+                settled,
+                gate: (standing.job_id == job_id).then_some((&standing, evaluation.plan().threshold)),
+            });
+            Ok(())
+        };
+        self.worker.drain(job_id, progressed).await
+    }
+
+    fn note(&self, topic: &str, text: String) {
+        self.owner.tell(News::Noted { topic, text });
+    }
+}

@@ -1,0 +1,115 @@
+//! All that the loop needs from the project, read and checked before any Run is paid for.
+
+use std::path::PathBuf;
+
+use tianwen_proto::{
+    Problem, Result,
+    v1::{SkillRef, Split, TaskPackage},
+};
+
+use super::Step;
+use crate::{
+    draft::Drafter,
+    model::ModelChoice,
+    project::{EXAMPLES_DRAFTER, Project, SkillConfig},
+    runtime::Runtime,
+    suite::Suite,
+};
+
+pub struct Options {
+    pub until: Step,
+    /// Goes on only with an Evaluation that has begun.
+    pub resume_only: bool,
+    /// A person's own version, to evaluate instead of drafting one.
+    pub candidate: Option<PathBuf>,
+    pub runtime: Option<String>,
+    pub drafter: Option<String>,
+    pub model: ModelChoice,
+    /// Approves a Promotion beforehand.
+    pub yes: bool,
+    pub new_protocol: bool,
+    /// Goes on with a suite that is too small to pass.
+    pub anyway: bool,
+}
+
+impl Options {
+    pub fn until(until: Step) -> Self {
+        let (candidate, runtime, drafter, model) = Default::default();
+        Self {
+            until,
+            resume_only: false,
+            candidate,
+            runtime,
+            drafter,
+            model,
+            yes: false,
+            new_protocol: false,
+            anyway: false,
+        }
+    }
+}
+
+pub struct Setup {
+    pub skill: SkillRef,
+    pub config: SkillConfig,
+    pub suite: Suite,
+    pub runtime: Runtime,
+    pub drafters: Vec<Drafter>,
+    pub options: Options,
+}
+
+impl Setup {
+    pub fn load(project: &Project, name: &str, options: Options) -> Result<Self> {
+        let config = project.skill(name)?.clone();
+        let suite = Suite::load(project, &config)?;
+        let runtime = Runtime::select(project, options.runtime.as_ref().or(config.runtime.as_ref()), &options.model)?;
+        // The model flags name the agent's model if it has one, and otherwise the drafter's.
+        let flags = if runtime.is_model() { &ModelChoice::default() } else { &options.model };
+        let writer = match options.drafter.as_ref().or(config.drafter.as_ref()).map(String::as_str) {
+            _ if options.candidate.is_some() || options.resume_only => None,
+            Some(EXAMPLES_DRAFTER) => None,
+            Some(name) => Some(Runtime::new(project, name, project.runtime(name)?, flags)?),
+            None if runtime.is_model() => Some(runtime.clone()),
+            None => (!flags.is_empty()).then(|| Runtime::from_choice(flags)).transpose()?,
+        };
+        let drafters =
+            [Drafter::Examples].into_iter().chain(writer.map(|runtime| Drafter::Model(Box::new(runtime)))).collect();
+        Ok(Self { skill: SkillRef::new(&project.scope, name), config, suite, runtime, drafters, options })
+    }
+
+    pub(super) fn package(&self) -> TaskPackage {
+        TaskPackage {
+            tasks: self.suite.tasks.iter().map(|task| task.spec.clone()).collect(),
+            runtime: self.runtime.label(),
+            model: self.runtime.model(),
+            runtime_digest: self.runtime.digest(),
+            checks_digest: self.suite.checks_digest.clone(),
+            max_pairs: self.config.max_pairs.unwrap_or_default(),
+            evidence_class: self.runtime.evidence_class().into(),
+        }
+    }
+
+    pub fn count(&self, split: Split) -> usize {
+        self.suite.tasks.iter().filter(|task| task.spec.split() == split).count()
+    }
+
+    pub(super) fn most_drafts_and_calls(&self) -> (usize, usize) {
+        let calls = self.drafters.iter().filter(|drafter| matches!(drafter, Drafter::Model(_))).count();
+        (calls + 2 * (self.drafters.len() - calls), calls)
+    }
+}
+
+impl Runtime {
+    /// The runtime of that name; without one, `default`, the project's only one, or the model that the flags name.
+    pub fn select(project: &Project, name: Option<&String>, model: &ModelChoice) -> Result<Self> {
+        let only = project.runtimes.keys().next().filter(|_| project.runtimes.len() == 1);
+        match name.or(only).map_or("default", String::as_str) {
+            _ if name.is_none() && project.runtimes.is_empty() && !model.is_empty() => Self::from_choice(model),
+            _ if name.is_none() && project.runtimes.is_empty() => Err(Problem::input(
+                "the project has no runtime to run the agent with",
+            )
+            .hint("add a [runtime.default] section to tianwen.toml, or name a model with --provider and --model")),
+            name => Self::new(project, name, project.runtime(name)?, model),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Takes a job's units under leases and runs them, several at once. It runs only what its own project declares: the
+//! daemon names a task by its index, and sends no command.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+    time::Duration,
+};
+
+use tianwen_proto::{
+    Client, Context, Problem, Result, new_key,
+    v1::{
+        AttendRequest, Binding, FinishRequest, LeaseRequest, Outcome, RunResult, SkillFiles, work_client::WorkClient,
+    },
+};
+use tokio::{sync::Notify, time};
+
+use crate::{runtime::Runtime, suite::Suite};
+
+/// So many inconclusive Runs in a row are an outage that more tries will not mend.
+const OUTAGE_STREAK: u32 = 12;
+/// The pause after an inconclusive Run. It doubles along a streak, five times at most.
+const FIRST_PAUSE: Duration = Duration::from_millis(40);
+/// How often to look again while other workers hold all that is left.
+const POLL: Duration = Duration::from_millis(200);
+/// For a result to reach the daemon, even one that has to be started again.
+const LEASE_MARGIN: Duration = Duration::from_secs(60);
+
+pub struct Worker<'a> {
+    client: &'a Client,
+    runtime: &'a Runtime,
+    suite: &'a Suite,
+    name: String,
+    versions: RefCell<HashMap<String, Rc<SkillFiles>>>,
+    inconclusive_in_a_row: Cell<u32>,
+    stop: RefCell<Option<Problem>>,
+    finished_one: Notify,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(client: &'a Client, runtime: &'a Runtime, suite: &'a Suite) -> Self {
+        Self {
+            client,
+            runtime,
+            suite,
+            name: new_key(),
+            versions: RefCell::default(),
+            inconclusive_in_a_row: Cell::new(0),
+            stop: RefCell::default(),
+            finished_one: Notify::new(),
+        }
+    }
+
+    /// Works until the job is done, calling `progressed` after each Run. Runs under way are always seen to their
+    /// end, since they are paid for; only dropping the future cuts them short.
+    pub async fn drain(&self, job_id: &str, progressed: impl AsyncFn() -> Result<()>) -> Result<()> {
+        let slot = async |_| {
+            if let Err(problem) = self.fill_slot(job_id, &progressed).await {
+                self.stop.borrow_mut().get_or_insert(problem);
+            }
+            self.finished_one.notify_waiters();
+        };
+        // The first stream is open before the first lease, or another worker could take that for a dead one's.
+        let first = self.attend().await;
+        let keep_attending = async {
+            let mut stream = first;
+            loop {
+                match &mut stream {
+                    Ok(open) => _ = open.message().await,
+                    Err(_) => time::sleep(POLL).await,
+                }
+                stream = self.attend().await;
+            }
+        };
+        tokio::select! {
+            _ = futures::future::join_all((0..self.runtime.parallel()).map(slot)) => self.stop.take().map_or(Ok(()), Err),
+            never = keep_attending => never,
+        }
+    }
+
+    async fn attend(&self) -> Result<tonic::Streaming<tianwen_proto::v1::Empty>> {
+        let request = AttendRequest { worker: self.name.clone() };
+        let mut stream = WorkClient::new(self.client.transport()).attend(request).await?.into_inner();
+        stream.message().await?;
+        Ok(stream)
+    }
+
+    async fn fill_slot(&self, job_id: &str, progressed: &impl AsyncFn() -> Result<()>) -> Result<()> {
+        let request = LeaseRequest {
+            job_id: job_id.to_owned(),
+            worker: self.name.clone(),
+            lease_seconds: u32::try_from((self.runtime.timeout() + LEASE_MARGIN).as_secs()).unwrap_or(u32::MAX),
+            attending: true,
+            slots: self.runtime.parallel() as u32,
+            ..LeaseRequest::default()
+        };
+        while self.stop.borrow().is_none() {
+            let another_finished = self.finished_one.notified();
+            let lease = self.client.lease(request.clone()).await?;
+            match lease.binding {
+                Some(binding) => {
+                    self.run(binding).await?;
+                    self.finished_one.notify_waiters();
+                    progressed().await?;
+                }
+                None if lease.done => break,
+                None => _ = time::timeout(POLL, another_finished).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&self, binding: Binding) -> Result<()> {
+        let task = self
+            .suite
+            .tasks
+            .get(binding.task as usize)
+            .ok_or("it is not in this suite")
+            .or_broken("cannot run a task")?;
+        let skill = binding.manifest.first().cloned().unwrap_or_default();
+        let files = self.files(&skill.version).await?;
+        let attempt = self.runtime.attempt(&binding.run_id, &skill.name, &files, task).await;
+        let stop = match attempt.stop {
+            Some(cause) => Some(cause),
+            None => self.ride_out(&attempt.result).await,
+        };
+        let (items, result, context_digest) = (attempt.items, Some(attempt.result), attempt.context_digest);
+        match self
+            .client
+            .finish(FinishRequest { run_id: binding.run_id, items, result, context_digest, ..FinishRequest::default() })
+            .await
+        {
+            // A lease that ran out, as when the machine slept, has gone back to the queue.
+            Err(problem) if problem.reason != "lease-expired" => Err(problem),
+            _ => stop.map_or(Ok(()), Err),
+        }
+    }
+
+    /// Pauses after an inconclusive Run, with the lease still held so that no other slot tries the unit at once.
+    async fn ride_out(&self, result: &RunResult) -> Option<Problem> {
+        let streak = if result.outcome() == Outcome::Inconclusive { self.inconclusive_in_a_row.get() + 1 } else { 0 };
+        self.inconclusive_in_a_row.set(streak);
+        if streak >= OUTAGE_STREAK {
+            let message =
+                format!("{OUTAGE_STREAK} Runs in a row were inconclusive ({}: {})", result.problem, result.detail);
+            return Some(
+                Problem::refused("outages", message)
+                    .hint("run the same command again once that is mended; it goes on from here"),
+            );
+        }
+        if streak > 0 {
+            time::sleep(FIRST_PAUSE * (1 << (streak - 1).min(5))).await;
+        }
+        None
+    }
+
+    async fn files(&self, version: &str) -> Result<Rc<SkillFiles>> {
+        if let Some(files) = self.versions.borrow().get(version) {
+            return Ok(files.clone());
+        }
+        let files = Rc::new(self.client.get_version(version).await?);
+        self.versions.borrow_mut().insert(version.to_owned(), files.clone());
+        Ok(files)
+    }
+}

@@ -1,0 +1,7 @@
+//! The product as its users meet it: the real binary and daemon, with only the model scripted.
+#![cfg(test)]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod example;

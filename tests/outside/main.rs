@@ -1,0 +1,7 @@
+//! Checks on the corpus in ../shared and on outside programs. Each fails if what it needs is missing.
+#![cfg(test)]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod trajectories;
