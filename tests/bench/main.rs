@@ -1,0 +1,30 @@
+//! The benchmarks: `cargo bench --bench bench` runs every section, and `-- grpc cli` those that it names.
+#![allow(clippy::unwrap_used, reason = "a benchmark that cannot run has nothing to report")]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+mod table;
+
+mod cli;
+
+/// One file for each, whose `run` prints a table.
+const SECTIONS: &[(&str, fn())] = &[
+    // A call of the binary.
+    ("cli", cli::run),
+];
+
+fn main() {
+    let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    // Cargo adds flags of its own.
+    let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no section `{unknown}`; choose from {}", names.join(", "));
+        std::process::exit(2);
+    }
+    for (name, run) in SECTIONS {
+        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
+            println!("\n## {name}\n");
+            run();
+        }
+    }
+}
