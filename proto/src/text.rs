@@ -35,6 +35,21 @@ pub fn count<N: std::fmt::Display>(number: N, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+/// `$12.50` or `$0.0031`, and never a figure for tokens whose price is unknown.
+pub fn money(micro_usd: i64, unpriced_tokens: i64) -> String {
+    let decimals = match micro_usd.unsigned_abs() {
+        1..100 => 6,
+        100..100_000 => 4,
+        _ => 2,
+    };
+    let known = format!("${:.decimals$}", micro_usd as f64 / 1e6);
+    match (micro_usd, unpriced_tokens) {
+        (_, ..=0) => known,
+        (0, _) => "price unknown".to_owned(),
+        _ => format!("{known} and {} of unknown price", count(unpriced_tokens, "token")),
+    }
+}
+
 /// An enum value as the docs spell it: `not-met` for `OUTCOME_NOT_MET`, and nothing for an unspecified one.
 pub trait Word: Sized {
     fn word(self) -> String;

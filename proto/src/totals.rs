@@ -15,6 +15,19 @@ impl Totals {
         add(&mut self.met, other.met);
         add(&mut self.not_met, other.not_met);
         add(&mut self.inconclusive, other.inconclusive);
+        add(&mut self.cost_micro_usd, other.cost_micro_usd);
+        add(&mut self.unpriced_tokens, other.unpriced_tokens);
+    }
+
+    /// Adds one model call's tokens, and its cost or that it has none.
+    pub fn add_usage(&mut self, usage: &Usage) {
+        let add = |total: &mut i64, amount: u64| *total = total.saturating_add_unsigned(amount);
+        add(&mut self.input_tokens, usage.input_tokens);
+        add(&mut self.output_tokens, usage.output_tokens);
+        match usage.cost_micro_usd {
+            Some(cost) => add(&mut self.cost_micro_usd, cost),
+            None => add(&mut self.unpriced_tokens, usage.input_tokens.saturating_add(usage.output_tokens)),
+        }
     }
 }
 
@@ -25,6 +38,9 @@ impl Usage {
         self.output_tokens = with(self.output_tokens, other.output_tokens);
         self.cache_read_tokens = with(self.cache_read_tokens, other.cache_read_tokens);
         self.cache_write_tokens = with(self.cache_write_tokens, other.cache_write_tokens);
+        if let Some(cost) = other.cost_micro_usd {
+            self.cost_micro_usd = Some(with(self.cost_micro_usd.unwrap_or(0), cost));
+        }
     }
 
     /// Folds this into the entry of its model in `by_model`, which stays sorted and keeps no empty entry.

@@ -73,7 +73,14 @@ pub(crate) fn usage_with_cache_apart(model: &str, [input, output, read, written]
 
 /// `input` includes the cached tokens.
 pub(crate) fn usage(model: &str, input: u64, output: u64, [cache_read_tokens, cache_write_tokens]: [u64; 2]) -> Usage {
-    Usage { model: model.to_owned(), input_tokens: input, output_tokens: output, cache_read_tokens, cache_write_tokens }
+    Usage {
+        model: model.to_owned(),
+        input_tokens: input,
+        output_tokens: output,
+        cache_read_tokens,
+        cache_write_tokens,
+        cost_micro_usd: None,
+    }
 }
 
 /// An id for something that its source gives none.

@@ -15,11 +15,13 @@ mod json;
 pub mod mask;
 pub mod otlp;
 mod output;
+mod price;
 mod readers;
 
 pub use folders::usual_folders;
 pub use items::merge;
 pub use output::Report;
+pub use price::price;
 pub use readers::read_file;
 
 /// A pattern written in this crate, compiled on first use.

@@ -1,4 +1,8 @@
-use tianwen_proto::{json::to_json, text::count, v1::Totals};
+use tianwen_proto::{
+    json::to_json,
+    text::{count, money},
+    v1::Totals,
+};
 
 use crate::{
     Answer,
@@ -51,6 +55,8 @@ pub fn describe(totals: &Totals) -> String {
         met,
         not_met,
         inconclusive,
+        cost_micro_usd,
+        unpriced_tokens,
     } = totals;
     let among = |parts: &[(&i64, &str)]| {
         let parts: Vec<_> =
@@ -62,7 +68,7 @@ pub fn describe(totals: &Totals) -> String {
     let tokens = if input_tokens | output_tokens == 0 {
         String::new()
     } else {
-        format!(", {input_tokens} tokens in and {output_tokens} out")
+        format!(", {input_tokens} tokens in and {output_tokens} out, {}", money(*cost_micro_usd, *unpriced_tokens))
     };
     format!("{}{outcomes}, {}{faults}{tokens}", count(runs, "Run"), count(tool_calls, "tool call"))
 }

@@ -7,7 +7,7 @@ use tianwen_proto::v1::{
     Body, Failure, FailureClass, Item, Mark, RunResult, SkillUsed, SkillVersion, Source, Transcript, Usage,
     item::Content,
 };
-use tianwen_transcript::{failure, mask};
+use tianwen_transcript::{failure, mask, price};
 
 use crate::{
     engine::{Keys, pack},
@@ -42,7 +42,11 @@ fn facts(keys: &Keys, item: &Item) -> ItemFacts {
     let mut mark = Mark {
         id: keys.fingerprint(&item.id),
         parent: if item.parent_id.is_empty() { 0 } else { keys.fingerprint(&item.parent_id) },
-        usage: usage.map(|usage| Usage { model: tame_name(&usage.model), ..usage.clone() }),
+        usage: usage.map(|usage| Usage {
+            model: tame_name(&usage.model),
+            cost_micro_usd: price(usage, item.time_us),
+            ..*usage
+        }),
         ..Mark::default()
     };
     let mut skill = None;

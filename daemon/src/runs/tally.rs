@@ -29,7 +29,10 @@ impl Tally {
         known.called |= !mark.arguments_digest.is_empty();
         known.failed = known.failed.or((!mark.result_digest.is_empty()).then_some(mark.is_error));
         if let Some(usage) = &mark.usage {
-            known.usage.get_or_insert_with(|| usage.clone()).combine(usage, u64::max);
+            // The first price stands unless the tokens grow, so another price list makes nothing new.
+            let held = known.usage.get_or_insert_with(|| usage.clone());
+            let grew = usage.input_tokens > held.input_tokens || usage.output_tokens > held.output_tokens;
+            held.combine(&Usage { cost_micro_usd: usage.cost_micro_usd.filter(|_| grew), ..usage.clone() }, u64::max);
         }
         before.as_ref() != Some(known)
     }
@@ -52,12 +55,10 @@ impl Tally {
                 totals.missing_results += i64::from(known.failed.is_none());
             }
             if let Some(usage) = known.usage.as_ref().filter(|_| !enclosing.contains(id)) {
+                totals.add_usage(usage);
                 usage.fold_into(&mut by_model, u64::saturating_add);
             }
         }
-        let sum = |tokens: fn(&Usage) -> u64| by_model.iter().map(tokens).fold(0, i64::saturating_add_unsigned);
-        (totals.input_tokens, totals.output_tokens) =
-            (sum(|usage| usage.input_tokens), sum(|usage| usage.output_tokens));
         (totals, by_model)
     }
 }
@@ -69,7 +70,8 @@ mod tests {
     use super::*;
 
     fn span(id: u64, parent: u64, tokens: u64) -> Mark {
-        let usage = (tokens > 0).then(|| Usage { input_tokens: tokens, ..Usage::default() });
+        let cost_micro_usd = (id != 4).then_some(2 * tokens);
+        let usage = (tokens > 0).then(|| Usage { input_tokens: tokens, cost_micro_usd, ..Usage::default() });
         Mark { id, parent, usage, ..Mark::default() }
     }
 
@@ -84,6 +86,7 @@ mod tests {
         let spans = [span(1, 0, 300), span(2, 1, 0), span(3, 2, 100), span(4, 2, 150)];
         assert_eq!(totals(&spans[..2]).input_tokens, 300);
         assert_eq!(totals(&spans).input_tokens, 250);
+        assert_eq!((totals(&spans).cost_micro_usd, totals(&spans).unpriced_tokens), (200, 150));
     }
 
     fn marks() -> impl Strategy<Value = Vec<Mark>> {

@@ -201,6 +201,7 @@ impl Model {
             output_tokens: count(response.usage.completion_tokens),
             cache_read_tokens: count(cache.cached_tokens),
             cache_write_tokens: count(cache.cache_creation_tokens),
+            cost_micro_usd: None,
         };
         let truncated = response.stop_reason.as_ref().is_some_and(|reason| reason.is_max_tokens());
         Ok(Reply { text: response.texts().concat(), truncated, usage: Some(usage) })

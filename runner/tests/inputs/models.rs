@@ -90,6 +90,7 @@ fn usage(cache_write_tokens: u64) -> Option<Usage> {
         output_tokens: 2,
         cache_read_tokens: 90,
         cache_write_tokens,
+        cost_micro_usd: None,
     })
 }
 
