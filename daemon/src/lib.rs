@@ -6,6 +6,7 @@
 mod audit;
 mod engine;
 mod evaluation;
+mod goals;
 mod ids;
 mod learning;
 mod page;

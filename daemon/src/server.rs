@@ -157,6 +157,7 @@ async fn routes(service: &Service) -> Result<Routes> {
         audit_server::AuditServer,
         daemon_server::DaemonServer,
         evaluations_server::EvaluationsServer,
+        goals_server::GoalsServer,
         learning_server::LearningServer,
         release_server::ReleaseServer,
         runs_server::RunsServer,

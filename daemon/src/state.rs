@@ -3,7 +3,7 @@
 //! [`apply`] gets envelopes only, so erasing a body can never change the state. It decides nothing, so a release
 //! with other rules replays an old ledger to the same history.
 //!
-//! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release.
+//! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals.
 
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::{
@@ -11,7 +11,7 @@ use tianwen_proto::{
     v1::{Receipt, Record, Request, Stats, event::Fact},
 };
 
-use crate::{evaluation, learning, release, runs, tickets, work};
+use crate::{evaluation, goals, learning, release, runs, tickets, work};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
 const LAYOUT: u32 = 1;
@@ -47,6 +47,7 @@ pub fn apply(view: &mut View, record: &Record) {
     evaluation::view::apply(view, fact, at);
     work::view::apply(view, fact);
     release::view::apply(view, fact, at);
+    goals::view::apply(view, fact, at);
     if let Some(request) = &event.request {
         remember(view, request);
     }

@@ -1,6 +1,7 @@
 //! What the daemon and its clients agree on: the `tianwen.v1` messages, a client, and the one error type.
 
 mod client;
+pub mod goal;
 mod home;
 pub mod json;
 pub mod limits;

@@ -16,6 +16,9 @@ pub const SUITE_TASKS: usize = 100_000;
 pub const OUTPUT_BYTES: usize = 4 * MIB;
 /// A scope, or the name of a Skill, runtime, model or tool.
 pub const NAME_BYTES: usize = 200;
+/// What one revision of a plan may add.
+pub const PLAN_TASKS: usize = 100_000;
+pub const CRITERIA: usize = 100;
 pub const PAGE_SIZE: usize = 1_000;
 
 // A Skill or a suite travels in one message.

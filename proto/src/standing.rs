@@ -1,8 +1,32 @@
-//! Where an Evaluation stands.
+//! Results, pairs, and where an Evaluation stands.
 
 use std::sync::LazyLock;
 
-use crate::v1::{Authorization, AuthorizationKind, Evaluation, EvaluationPlan, Pair, Reason, Stage, Standing, Verdict};
+use crate::v1::{
+    Authorization, AuthorizationKind, Ending, Evaluation, EvaluationPlan, Outcome, Pair, Reason, RunResult, Stage,
+    Standing, Verdict,
+};
+
+impl RunResult {
+    pub fn inconclusive(ending: Ending, problem: &str) -> Self {
+        Self {
+            outcome: Outcome::Inconclusive.into(),
+            ending: ending.into(),
+            problem: problem.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    /// Real work fails in many ways, so there a command's own words tell one kind of failure from another.
+    pub fn of_real_work(self, check: &str) -> Self {
+        let problem = if self.outcome() == Outcome::Inconclusive {
+            format!("{}: {}", self.problem, self.detail)
+        } else {
+            self.detail
+        };
+        Self { check: check.to_owned(), problem, detail: String::new(), ..self }
+    }
+}
 
 impl Pair {
     /// An inconclusive arm has no score, and counts so that it never helps the Candidate.

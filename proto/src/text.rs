@@ -86,6 +86,8 @@ words!(
     v1::Ending,
     v1::EvidenceClass,
     v1::FailureClass,
+    v1::GoalStatus,
+    v1::Hold,
     v1::MoveKind,
     v1::Outcome,
     v1::ProposalFault,
@@ -94,6 +96,8 @@ words!(
     v1::Role,
     v1::Split,
     v1::TaskKind,
+    v1::TaskStatus,
+    v1::TaskType,
     v1::TicketStatus,
     v1::Verdict
 );

@@ -12,8 +12,8 @@ use tianwen_proto::{
     Client, Context, Problem, Result,
     limits::OUTPUT_BYTES,
     v1::{
-        BindRunRequest, Ending, Outcome, Receipt, RecordOutcomeRequest, RecordTranscriptsRequest, Role, RunResult,
-        Source, Step, SuiteTask, Transcript, item::Content,
+        BindRunRequest, Ending, Receipt, RecordOutcomeRequest, RecordTranscriptsRequest, Role, RunResult, Source, Step,
+        SuiteTask, Transcript, item::Content,
     },
 };
 use tokio::{
@@ -94,7 +94,7 @@ impl Errand {
 
         let result = match &ended {
             Ok(status) => self.judge(*status, check.as_ref(), &answer).await,
-            Err(problem) => inconclusive(Ending::Abandoned, &problem.message),
+            Err(problem) => RunResult::inconclusive(Ending::Abandoned, &problem.message),
         };
         let receipt = client
             .record_outcome(RecordOutcomeRequest { run_id, result: Some(result.clone()), ..Default::default() })
@@ -142,39 +142,20 @@ impl Errand {
     async fn judge(&self, status: ExitStatus, check: Option<&Check>, answer: &str) -> RunResult {
         let was_cancelled = status.signal() == Some(rustix::process::Signal::INT.as_raw());
         let result = match (status.code(), check) {
-            (Some(TEMPORARY_FAILURE), _) => return inconclusive(Ending::Outage, "it reported an outage"),
-            (Some(CANNOT_EXECUTE | NOT_FOUND), _) => return inconclusive(Ending::Abandoned, "a program is missing"),
-            _ if was_cancelled => return inconclusive(Ending::Abandoned, "it was cancelled"),
+            (Some(TEMPORARY_FAILURE), _) => return RunResult::inconclusive(Ending::Outage, "it reported an outage"),
+            (Some(CANNOT_EXECUTE | NOT_FOUND), _) => {
+                return RunResult::inconclusive(Ending::Abandoned, "a program is missing");
+            }
+            _ if was_cancelled => return RunResult::inconclusive(Ending::Abandoned, "it was cancelled"),
             (_, None) => {
-                return inconclusive(
+                return RunResult::inconclusive(
                     if status.success() { Ending::Completed } else { Ending::Crashed },
                     "it has no check",
                 );
             }
             (_, Some(check)) => check.judge_within(CHECK_LIMIT, &SuiteTask::default(), answer, Path::new(".")).await,
         };
-        // Real work fails in many ways, so here the check's own words tell one kind from another.
-        let problem = if result.outcome() == Outcome::Inconclusive {
-            format!("{}: {}", result.problem, result.detail)
-        } else {
-            result.detail
-        };
-        RunResult {
-            check: self.check.clone().unwrap_or_default(),
-            problem,
-            detail: String::new(),
-            severe: self.severe,
-            ..result
-        }
-    }
-}
-
-fn inconclusive(ending: Ending, problem: &str) -> RunResult {
-    RunResult {
-        outcome: Outcome::Inconclusive.into(),
-        ending: ending.into(),
-        problem: problem.to_owned(),
-        ..RunResult::default()
+        RunResult { severe: self.severe, ..result.of_real_work(self.check.as_deref().unwrap_or_default()) }
     }
 }
 

@@ -61,29 +61,8 @@ impl<'a> Worker<'a> {
             }
             self.finished_one.notify_waiters();
         };
-        // The first stream is open before the first lease, or another worker could take that for a dead one's.
-        let first = self.attend().await;
-        let keep_attending = async {
-            let mut stream = first;
-            loop {
-                match &mut stream {
-                    Ok(open) => _ = open.message().await,
-                    Err(_) => time::sleep(POLL).await,
-                }
-                stream = self.attend().await;
-            }
-        };
-        tokio::select! {
-            _ = futures::future::join_all((0..self.runtime.parallel()).map(slot)) => self.stop.take().map_or(Ok(()), Err),
-            never = keep_attending => never,
-        }
-    }
-
-    async fn attend(&self) -> Result<tonic::Streaming<tianwen_proto::v1::Empty>> {
-        let request = AttendRequest { worker: self.name.clone() };
-        let mut stream = WorkClient::new(self.client.transport()).attend(request).await?.into_inner();
-        stream.message().await?;
-        Ok(stream)
+        attending(self.client, &self.name, futures::future::join_all((0..self.runtime.parallel()).map(slot))).await;
+        self.stop.take().map_or(Ok(()), Err)
     }
 
     async fn fill_slot(&self, job_id: &str, progressed: &impl AsyncFn() -> Result<()>) -> Result<()> {
@@ -162,5 +141,29 @@ impl<'a> Worker<'a> {
         let files = Rc::new(self.client.get_version(version).await?);
         self.versions.borrow_mut().insert(version.to_owned(), files.clone());
         Ok(files)
+    }
+}
+
+/// Runs `work` while the daemon can see that the worker of this name is alive.
+pub async fn attending<T>(client: &Client, worker: &str, work: impl Future<Output = T>) -> T {
+    let attend = async || {
+        let mut stream =
+            WorkClient::new(client.transport()).attend(AttendRequest { worker: worker.to_owned() }).await?.into_inner();
+        stream.message().await.map(|_| stream)
+    };
+    // The first stream is open before the first lease, or another worker could take that for a dead one's.
+    let mut stream = attend().await;
+    let keep_attending = async {
+        loop {
+            match &mut stream {
+                Ok(open) => _ = open.message().await,
+                Err(_) => time::sleep(POLL).await,
+            }
+            stream = attend().await;
+        }
+    };
+    tokio::select! {
+        done = work => done,
+        never = keep_attending => never,
     }
 }

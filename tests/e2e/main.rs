@@ -5,3 +5,4 @@
 mod harness;
 
 mod example;
+mod goal_graph;

@@ -6,7 +6,10 @@ use tianwen_proto::v1::{
 };
 
 use super::tally::Tally;
-use crate::state::{At, STATS};
+use crate::{
+    goals,
+    state::{At, STATS},
+};
 
 pub const RUNS: Table<RunState> = Table::new(10);
 pub const TALLIES: Table<Tally> = Table::new(11);
@@ -191,6 +194,9 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
             run.usage.iter().for_each(|usage| usage.fold_into(&mut stats.usage, u64::saturating_add));
             old_usage.iter().for_each(|usage| usage.fold_into(&mut stats.usage, u64::saturating_sub));
         });
+    }
+    if !run.binding.goal_id.is_empty() {
+        goals::view::spend(view, &run.binding.goal_id, &old_totals, &run.totals);
     }
     view.put(&RUNS, id, &run);
 }

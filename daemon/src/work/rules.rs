@@ -12,7 +12,7 @@ use tianwen_proto::{
 use super::view::{JOBS, SLOTS, Slot, is_done};
 use crate::{
     engine::Tx,
-    evaluation,
+    evaluation, goals,
     ids::{self, check_name, made, skill_key},
     learning,
     runs::{self, intake::Intake, view::RUNS},
@@ -23,39 +23,58 @@ const TRIES: u32 = 3;
 /// A gate may stop at any pair, so a worker may run only this many units for each of its slots ahead of the count.
 const LOOKAHEAD: u32 = 8;
 
-/// Binds a Run for the first unit that nobody holds. The receipt has no id if there is none. `present` has the
-/// workers that are attending.
+/// Binds a Run for the first unit or Task that nobody holds. The receipt has no id if there is none. `present` has
+/// the workers that are attending.
 pub fn lease(tx: &mut Tx, request: LeaseRequest, present: &HashSet<u64>) -> Result<Receipt> {
     check_name(&request.worker, "a worker's name")?;
     if request.lease_seconds == 0 {
         return Err(Problem::input("a lease needs lease_seconds"));
     }
-    let job = ids::find(tx, &JOBS, "job", &request.job_id)?;
-    let worker = tx.keys.fingerprint(&request.worker);
+    let (worker, now) = (tx.keys.fingerprint(&request.worker), tx.now);
     let is_held = |lease: &Lease| {
-        tx.now < lease.expires_us && (!lease.attending || lease.worker == worker || present.contains(&lease.worker))
+        now < lease.expires_us && (!lease.attending || lease.worker == worker || present.contains(&lease.worker))
     };
+    let is_goal = is_goal(&request.job_id);
+    let picked = if is_goal { goals::schedule::pick(tx, &request, &is_held) } else { pick(tx, &request, &is_held) }?;
+    let Some((job_id, position, binding)) = picked else { return made("") };
+
+    let (run_id, expires_us) = (tx.new_id("run"), now + i64::from(request.lease_seconds) * 1_000_000);
+    let lease = Lease { job_id: job_id.clone(), position, worker, expires_us, attending: request.attending };
+    tx.record(Fact::RunBound(RunBound {
+        binding: Some(Binding { run_id: run_id.clone(), ..binding }),
+        lease: Some(lease),
+    }));
+    if is_goal {
+        goals::schedule::begin(tx, &job_id, position);
+    }
+    made(&run_id)
+}
+
+pub fn is_goal(job_id: &str) -> bool {
+    job_id.starts_with("goal-")
+}
+
+/// The job, the position of its next unit, and the binding of that unit's Run.
+fn pick(
+    tx: &mut Tx,
+    request: &LeaseRequest,
+    is_held: &dyn Fn(&Lease) -> bool,
+) -> Result<Option<(String, u32, Binding)>> {
+    let job = ids::find(tx, &JOBS, "job", &request.job_id)?;
     let reach = if job.evaluation_id.is_empty() { u32::MAX } else { request.slots.max(1).saturating_mul(LOOKAHEAD) };
     let positions = (job.cursor..job.units).take(if is_done(&job) { 0 } else { reach as usize });
     let mut slots = positions.filter_map(|position| Some((position, tx.get(&SLOTS, (&job.id, position))?)));
     let Some((position, slot)) =
         slots.find(|(_, slot)| !slot.is_settled() && !slot.lease.as_ref().is_some_and(is_held))
     else {
-        return made("");
+        return Ok(None);
     };
-
-    if let Some(lost) = slot.lease.and_then(|_| tx.get(&RUNS, &slot.state.run_id)) {
-        let (outcome, ending) = (Outcome::Inconclusive.into(), Ending::Abandoned.into());
-        runs::rules::conclude(
-            tx,
-            &lost,
-            RunResult { outcome, ending, problem: "its lease ended".to_owned(), ..RunResult::default() },
-        );
+    if slot.lease.is_some() {
+        abandon(tx, &slot.state.run_id);
     }
     let (protocol, unit) = (learning::rules::find_protocol(tx, &job.protocol_id)?, slot.state.unit.unwrap_or_default());
     let (scope, name) = skill_key(&protocol.skill);
     let binding = Binding {
-        run_id: tx.new_id("run"),
         scope: scope.to_owned(),
         manifest: vec![SkillVersion { name: name.to_owned(), version: unit.version }],
         contract: tx.keys.digest(&[protocol.id.as_bytes(), &unit.task.to_le_bytes()]),
@@ -67,11 +86,13 @@ pub fn lease(tx: &mut Tx, request: LeaseRequest, present: &HashSet<u64>) -> Resu
         task: unit.task,
         ..Binding::default()
     };
-    let expires_us = tx.now + i64::from(request.lease_seconds) * 1_000_000;
-    let lease = Lease { job_id: job.id, position, worker, expires_us, attending: request.attending };
-    let receipt = made(&binding.run_id);
-    tx.record(Fact::RunBound(RunBound { binding: Some(binding), lease: Some(lease) }));
-    receipt
+    Ok(Some((job.id, position, binding)))
+}
+
+/// Ends a Run whose lease is taken from it.
+pub fn abandon(tx: &mut Tx, run_id: &str) {
+    let run = tx.get(&RUNS, run_id).unwrap_or_default();
+    runs::rules::conclude(tx, &run, RunResult::inconclusive(Ending::Abandoned, "its lease ended"));
 }
 
 pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, context_digest: &[u8]) -> Result<Receipt> {
@@ -79,7 +100,10 @@ pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, conte
     let lease =
         run.lease.clone().ok_or_else(|| Problem::input(format!("{} is no work under a lease", short(run.id()))))?;
     let Slot { state, lease: held } = tx.get(&SLOTS, (&lease.job_id, lease.position)).unwrap_or_default();
-    if held.is_none() || state.run_id != run.id() || tx.now >= lease.expires_us {
+    let is_goal = is_goal(&lease.job_id);
+    let is_holder =
+        if is_goal { goals::schedule::is_current(tx, &run) } else { held.is_some() && state.run_id == run.id() };
+    if !is_holder || tx.now >= lease.expires_us {
         return Err(Problem::refused(
             "lease-expired",
             format!("the lease of {} has ended, so its result is refused", short(run.id())),
@@ -87,6 +111,11 @@ pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, conte
     }
     if matches!(result.ending(), Ending::Outage | Ending::Abandoned) && result.outcome() != Outcome::Inconclusive {
         return Err(Problem::input("a Run that met an outage, or was abandoned, is inconclusive"));
+    }
+
+    runs::rules::record_items(tx, items)?;
+    if is_goal {
+        return goals::schedule::finish(tx, &run, result);
     }
 
     // A Run that was cancelled or never started has not tried the task.
@@ -100,7 +129,6 @@ pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, conte
         context_digest: if context_digest.is_empty() { vec![] } else { tx.keys.digest(&[context_digest]) },
         ..state
     };
-    runs::rules::record_items(tx, items)?;
     let receipt = runs::rules::conclude(tx, &run, result);
     tx.record(Fact::UnitFinished(UnitFinished {
         job_id: lease.job_id.clone(),

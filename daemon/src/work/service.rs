@@ -13,7 +13,7 @@ use super::{
     view::{JOBS, SLOTS, is_done},
 };
 use crate::{
-    ids,
+    goals, ids,
     page::Paging,
     runs::{self, intake::Intake, view::RUNS},
     service::{Reply, Service, reply},
@@ -59,7 +59,11 @@ impl Work for Service {
         let run_id = self.write(request, move |tx, request| rules::lease(tx, request, &present)).await?.into_inner().id;
         self.read(|view| {
             let binding = view.get(&RUNS, run_id).map(|run| run.binding);
-            Ok(LeaseResponse { done: binding.is_none() && is_done(&ids::find(view, &JOBS, "job", &job_id)?), binding })
+            let is_over = match rules::is_goal(&job_id) {
+                true => goals::view::find(view, &job_id)?.goal.is_over(),
+                false => is_done(&ids::find(view, &JOBS, "job", &job_id)?),
+            };
+            Ok(LeaseResponse { done: binding.is_none() && is_over, binding })
         })
     }
 
