@@ -39,6 +39,7 @@ struct Cli {
 pub type Answer = Result<bool>;
 
 fn main() {
+    tianwen_runner::sandbox::enter_if_asked();
     let cli = Cli::parse();
     let json = cli.json;
     let status = match run(cli) {

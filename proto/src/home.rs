@@ -5,6 +5,7 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
+    sync::LazyLock,
 };
 
 use etcetera::BaseStrategy;
@@ -22,15 +23,16 @@ impl Home {
         path::absolute(path).map(Self).or_input("cannot locate Tianwen's home")
     }
 
-    /// `$TIANWEN_HOME`, or the platform's data folder.
+    /// `$TIANWEN_HOME`, or the platform's data folder. A relative one stays where it was first found.
     pub fn from_env() -> Result<Self> {
-        match env::var_os("TIANWEN_HOME").filter(|path| !path.is_empty()) {
-            Some(path) => Self::at(path),
-            None => {
-                let platform = etcetera::choose_base_strategy().or_input("set TIANWEN_HOME")?;
-                Self::at(platform.data_dir().join("tianwen"))
-            }
-        }
+        static FOUND: LazyLock<Result<Home>> = LazyLock::new(|| {
+            env::var_os("TIANWEN_HOME").filter(|path| !path.is_empty()).map_or_else(Home::of_platform, Home::at)
+        });
+        FOUND.clone()
+    }
+
+    pub fn of_platform() -> Result<Self> {
+        Self::at(etcetera::choose_base_strategy().or_input("set TIANWEN_HOME")?.data_dir().join("tianwen"))
     }
 
     /// Makes the folder, for its owner alone, unless it is there.

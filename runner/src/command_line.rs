@@ -30,19 +30,21 @@ pub struct ProjectFiles {
     /// What is in these has versions of its own, and stays out of the digest.
     skills: Vec<PathBuf>,
     named: BTreeSet<PathBuf>,
-    /// A Skill's own place, and the copy that stands in for it.
-    pinned: Option<(PathBuf, PathBuf)>,
+    /// Skills' own places, and the copies that stand in for them.
+    pinned: Vec<(PathBuf, PathBuf)>,
 }
 
 impl ProjectFiles {
     pub fn of(project: &Project) -> Self {
         let skills = project.skills.values().map(|skill| crate::skill::home(&skill.path).to_owned()).collect();
-        Self { root: project.root.clone(), skills, named: BTreeSet::new(), pinned: None }
+        Self { root: project.root.clone(), skills, named: BTreeSet::new(), pinned: Vec::new() }
     }
 
     /// Leads paths into `skill` to its `copy`. Otherwise both arms would read the version that is installed.
     pub fn pinning(&self, skill: &Path, copy: &Path) -> Self {
-        Self { pinned: Some((skill.to_owned(), copy.to_owned())), ..self.clone() }
+        let mut files = self.clone();
+        files.pinned.push((skill.to_owned(), copy.to_owned()));
+        files
     }
 
     /// The program and its arguments, with the project's files as absolute paths.
@@ -112,10 +114,9 @@ impl ProjectFiles {
         if !(path.is_file() || path.is_dir() && word.contains('/') && path != self.root) {
             return None;
         }
-        if let Some((skill, copy)) = &self.pinned
-            && let Ok(inside) = path.strip_prefix(skill)
+        if let Some(copy) = self.pinned.iter().find_map(|(skill, copy)| Some(copy.join(path.strip_prefix(skill).ok()?)))
         {
-            return Some(copy.join(inside).components().as_path().display().to_string());
+            return Some(copy.components().as_path().display().to_string());
         }
         if path.is_file() && !self.skills.iter().any(|skill| path.starts_with(skill)) {
             self.named.extend(path.strip_prefix(&self.root).map(Path::to_owned));
@@ -150,7 +151,7 @@ fn stem(program: &str) -> &str {
         .trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.')
 }
 
-fn on_path(program: &str) -> bool {
+pub fn on_path(program: &str) -> bool {
     let folders = env::var_os("PATH").unwrap_or_default();
     !program.contains('/') && env::split_paths(&folders).any(|folder| is_executable(&folder.join(program)))
 }

@@ -1,5 +1,7 @@
 //! The worker's side of Tianwen: it reads a project's files, runs agents and checks, and calls models.
 
+pub mod agent;
+pub mod broker;
 pub mod check;
 mod command_line;
 pub mod consult;
@@ -13,6 +15,7 @@ pub mod process;
 pub mod project;
 pub mod results;
 pub mod runtime;
+pub mod sandbox;
 pub mod skill;
 mod source;
 pub mod suite;

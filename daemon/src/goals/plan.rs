@@ -168,7 +168,10 @@ fn resolve(tx: &Tx, goal_id: &str, last: u32, tasks: &[PlannedTask]) -> Result<(
                     _ = needs.old.insert(number)
                 }
                 (None, Some(_)) => {
-                    return Err(invalid(format!("`{}` depends on {name}, which has failed or is dropped", planned.key)));
+                    return Err(invalid(format!(
+                        "`{}` depends on {name}, which has failed or is dropped",
+                        planned.key
+                    )));
                 }
                 (None, None) => {
                     return Err(invalid(format!("`{}` depends on `{name}`, which is no Task", planned.key)));

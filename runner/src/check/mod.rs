@@ -7,6 +7,7 @@ mod number;
 
 use std::{fmt, path::Path, time::Duration};
 
+pub(crate) use command::{Site, failure_of};
 use regex::Regex;
 use serde_json::Value;
 use tianwen_proto::{
@@ -26,6 +27,9 @@ const FORMS: &str =
     "equals, lenient, contains[: TEXT], regex[: PATTERN], number[: TOLERANCE], json or command: COMMAND";
 /// Of an answer that is quoted in a result's detail.
 const QUOTED_CHARS: usize = 500;
+
+/// Why a task was not met: the problem, and its particulars.
+type Failure = (&'static str, String);
 
 /// Written as `NAME` or `NAME: ARGUMENT`, which is also how it is displayed.
 #[derive(Clone, Debug)]
@@ -120,29 +124,19 @@ impl Check {
     }
 
     pub async fn judge_within(&self, limit: Duration, task: &SuiteTask, answer: &str, workspace: &Path) -> RunResult {
+        self.judge_at(Site::Folder(workspace), limit, task, answer).await
+    }
+
+    pub(crate) async fn judge_at(&self, site: Site<'_>, limit: Duration, task: &SuiteTask, answer: &str) -> RunResult {
         let failure = match &self.rule {
-            Rule::Command(line) => command::run(line, limit, task, answer, workspace)
-                .await
-                .map(|failure| failure.map(|detail| ("the check command failed", detail))),
+            Rule::Command(line) => command::run(line, site, limit, task, answer).await,
             _ => self.accepts(&task.expected, answer).map(|met| {
                 let expected = if self.needs_expected() { task.expected.clone() } else { self.to_string() };
                 let [expected, given] = [&expected, answer].map(|text| excerpt(text, QUOTED_CHARS));
                 (!met).then(|| ("wrong answer", format!("expected: {expected}\ngiven: {given}")))
             }),
         };
-        let (outcome, problem, detail) = match failure {
-            Ok(None) => (Outcome::Met, "", String::new()),
-            Ok(Some((problem, detail))) => (Outcome::NotMet, problem, detail),
-            Err(broke) => (Outcome::Inconclusive, "the check broke", broke.message),
-        };
-        RunResult {
-            outcome: outcome.into(),
-            ending: Ending::Completed.into(),
-            check: self.name.to_owned(),
-            problem: problem.to_owned(),
-            detail,
-            severe: false,
-        }
+        result(self.name, failure)
     }
 
     /// For every check but a command, which accepts nothing without being run.
@@ -162,6 +156,23 @@ impl Check {
             }
             Rule::Command(_) => false,
         })
+    }
+}
+
+/// An error means that the check itself broke.
+pub(crate) fn result(check: &str, failure: Result<Option<Failure>>) -> RunResult {
+    let (outcome, problem, detail) = match failure {
+        Ok(None) => (Outcome::Met, "", String::new()),
+        Ok(Some((problem, detail))) => (Outcome::NotMet, problem, detail),
+        Err(broke) => (Outcome::Inconclusive, "the check broke", broke.message),
+    };
+    RunResult {
+        outcome: outcome.into(),
+        ending: Ending::Completed.into(),
+        check: check.to_owned(),
+        problem: problem.to_owned(),
+        detail,
+        severe: false,
     }
 }
 

@@ -70,7 +70,7 @@ impl Setup {
             Some(EXAMPLES_DRAFTER) => None,
             Some(name) => Some(Runtime::new(project, name, project.runtime(name)?, flags)?),
             None if runtime.is_model() => Some(runtime.clone()),
-            None => (!flags.is_empty()).then(|| Runtime::from_choice(flags)).transpose()?,
+            None => (!flags.is_empty()).then(|| Runtime::from_choice(project, flags)).transpose()?,
         };
         let drafters =
             [Drafter::Examples].into_iter().chain(writer.map(|runtime| Drafter::Model(Box::new(runtime)))).collect();
@@ -100,15 +100,17 @@ impl Setup {
 }
 
 impl Runtime {
-    /// The runtime of that name; without one, `default`, the project's only one, or the model that the flags name.
+    /// The runtime of that name; without one, `default`, the project's only one, or else the flags' or the saved model.
     pub fn select(project: &Project, name: Option<&String>, model: &ModelChoice) -> Result<Self> {
         let only = project.runtimes.keys().next().filter(|_| project.runtimes.len() == 1);
         match name.or(only).map_or("default", String::as_str) {
-            _ if name.is_none() && project.runtimes.is_empty() && !model.is_empty() => Self::from_choice(model),
-            _ if name.is_none() && project.runtimes.is_empty() => Err(Problem::input(
-                "the project has no runtime to run the agent with",
-            )
-            .hint("add a [runtime.default] section to tianwen.toml, or name a model with --provider and --model")),
+            _ if name.is_none() && project.runtimes.is_empty() => Self::from_choice(project, model).map_err(|problem| {
+                match problem.reason.as_str() {
+                    "no-provider" => Problem { message: "the project has no runtime to run the agent with".to_owned(), ..problem }
+                        .hint("run `tianwen setup`, add a [runtime.default] section to tianwen.toml, or name a model with --provider and --model"),
+                    _ => problem,
+                }
+            }),
             name => Self::new(project, name, project.runtime(name)?, model),
         }
     }

@@ -77,22 +77,36 @@ impl Setback {
                 webc::Error::ResponseFailedStatus { status, body, headers } => {
                     Self::of_status(status.as_u16(), body, retry_after(headers), server)
                 }
-                webc::Error::Reqwest(error) => {
-                    let cause = std::iter::successors(error.source(), |error| (*error).source()).last();
-                    let cause = cause.map_or(error.to_string(), ToString::to_string);
-                    match error.is_connect() {
-                        true => Self::fatal(
-                            Problem::broken(format!("cannot reach the model at {url}: {cause}"))
-                                .hint("start the server, or correct its URL"),
-                        ),
-                        false => Self::outage(format!("the call to {url} broke off: {cause}")),
-                    }
-                }
+                webc::Error::Reqwest(error) => Self::of_transport(error, server),
                 webc::Error::ResponseFailedNotJson { body, .. } => Self::no_api(body, server),
                 _ => Self::outage(format!("{url} sent a damaged answer")),
             },
-            Error::ChatResponseGeneration { response_body, .. } => Self::of_body(response_body, server),
+            Error::HttpError { status, body, headers, .. } => {
+                Self::of_status(status.as_u16(), body, retry_after(headers), server)
+            }
+            Error::WebStream { error, cause, .. } => match (error.downcast_ref(), error.downcast_ref()) {
+                (Some(refusal), _) => Self::of(refusal, server),
+                (_, Some(error)) => Self::of_transport(error, server),
+                _ => Self::outage(format!("the call to {url} broke off: {}", quote(cause, server))),
+            },
+            Error::ChatResponse { body, .. } => {
+                Self::of_body(&serde_json::json!({ "error": body.get("error").unwrap_or(body) }), server)
+            }
+            Error::StreamParse { .. } => Self::outage(format!("{url} sent a damaged answer")),
             other => Self::fatal(Problem::broken(format!("cannot call {url}: {}", quote(&other.to_string(), server)))),
+        }
+    }
+
+    pub fn of_transport(error: &reqwest::Error, Server { url, .. }: &Server) -> Self {
+        let cause = std::iter::successors(error.source(), |error| (*error).source()).last();
+        let cause = cause.map_or(error.to_string(), ToString::to_string);
+        match error.is_connect() {
+            true => Self::fatal(
+                Problem::broken(format!("cannot reach the model at {url}: {cause}"))
+                    .reason("unreachable")
+                    .hint("start the server, or correct its URL"),
+            ),
+            false => Self::outage(format!("the call to {url} broke off: {cause}")),
         }
     }
 
@@ -113,8 +127,8 @@ impl Setback {
         Self::fatal(Problem::input(message).hint("check the base URL, which usually ends in /v1"))
     }
 
-    fn of_status(status: u16, body: &str, wait: Option<Duration>, server: &Server) -> Self {
-        let Server { url, model, key_variable, .. } = server;
+    pub fn of_status(status: u16, body: &str, wait: Option<Duration>, server: &Server) -> Self {
+        let Server { url, model, .. } = server;
         let words = body.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let cause = format!("{url} answered {status}: {}", quote(body, server));
@@ -129,7 +143,7 @@ impl Setback {
             _ if status == 413 || status != 429 && says(OVERFLOW) => Failure::Overflow(cause),
             // About this one input: the other tasks can go on.
             400 | 403 if says(FILTERED) => Failure::Outage(cause),
-            401 | 403 => stop("the key was refused", &format!("set {key_variable} to a valid key")),
+            401 | 403 => stop("the key was refused", &server.key_hint()),
             408 | 409 | 429 | 500 | 502.. => {
                 retry = wait.map_or(Retry::Soon, Retry::After);
                 Failure::Outage(cause)

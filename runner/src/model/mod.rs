@@ -2,18 +2,24 @@
 
 mod failure;
 mod provider;
+mod reply;
+mod saved;
 
 use std::{env, time::Duration};
 
 pub use failure::Failure;
 use failure::{Retry, Setback};
-use genai::chat::{ChatOptions, ChatRequest, ChatResponse, JsonSpec, ReasoningEffort};
-use provider::Server;
+use genai::chat::{CacheControl, ChatMessage, ChatOptions, ChatRequest, JsonSpec, ReasoningEffort, Tool};
 pub(crate) use provider::parse_url;
 pub use provider::{PROVIDERS, Provider};
+use provider::{Server, Sources};
+pub use reply::Reply;
+pub use saved::{Account, Saved};
 use serde_json::{Value, json};
-use tianwen_proto::{Context, Result, v1::Usage};
+use tianwen_proto::{Context, Result};
 use tokio::time::{sleep, timeout};
+
+use crate::agent::Listener;
 
 /// The waits before the second and the third try, unless the server names its own.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
@@ -34,6 +40,8 @@ pub struct ModelConfig {
     pub choice: ModelChoice,
     pub max_tokens: Option<u32>,
     pub temperature: f64,
+    /// Whether it has tools in an arm too.
+    pub tools: bool,
 }
 
 impl ModelChoice {
@@ -55,29 +63,30 @@ impl ModelChoice {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub system: &'a str,
-    pub prompt: &'a str,
+    pub messages: &'a [ChatMessage],
+    pub tools: &'a [Tool],
     /// A JSON Schema for the answer.
     pub schema: Option<&'a Value>,
     /// Tokens for the answer, unless the model's `max_tokens` is set.
     pub room: u32,
     /// For each try.
     pub timeout: Duration,
+    /// With one, the answer is streamed.
+    pub listener: Option<&'a Listener>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reply {
-    pub text: String,
-    /// The answer was cut off at the output limit.
-    pub truncated: bool,
-    /// Its `model` is the name that the server reported.
-    pub usage: Option<Usage>,
+impl<'a> Request<'a> {
+    pub fn new(system: &'a str, messages: &'a [ChatMessage], room: u32, timeout: Duration) -> Self {
+        Self { system, messages, tools: &[], schema: None, room, timeout, listener: None }
+    }
 }
 
 #[derive(Clone)]
 pub struct Model {
+    http: reqwest::Client,
     client: genai::Client,
     server: Server,
     max_tokens: Option<u32>,
@@ -85,9 +94,20 @@ pub struct Model {
 }
 
 impl Model {
-    /// Fails if the choice is incomplete or its key is not set. Nothing is sent yet.
-    pub fn new(config: &ModelConfig) -> Result<Self> {
-        let server = Server::resolve(&config.choice, |name| env::var(name).ok())?;
+    /// `flags` over `config`, over the environment, over what is saved. Fails if that is incomplete, or its key is not
+    /// set. Nothing is sent yet.
+    pub fn new(config: &ModelConfig, flags: &ModelChoice) -> Result<Self> {
+        Self::at(config, flags, &Saved::load()?)?.complete()
+    }
+
+    pub fn complete(self) -> Result<Self> {
+        Ok(Self { server: self.server.require_all()?, ..self })
+    }
+
+    /// Only the provider and its URL need be known. That is enough for [`Self::installed`].
+    pub fn at(config: &ModelConfig, flags: &ModelChoice, saved: &Saved) -> Result<Self> {
+        let variable = &|name: &str| env::var(name).ok();
+        let server = Server::locate(Sources { flags, project: &config.choice, variable, saved })?;
         // It fails only when a provider is installed already.
         #[allow(deprecated, reason = "the alternative, aws-lc, can need cmake and nasm to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -102,8 +122,9 @@ impl Model {
             http = http.tls_certs_only([]);
         }
         let http = http.build().or_broken("cannot set up HTTP")?;
-        let client = genai::Client::builder().with_reqwest(http).build().or_broken("cannot set up the model client")?;
-        Ok(Self { client, server, max_tokens: config.max_tokens, temperature: config.temperature })
+        let client =
+            genai::Client::builder().with_reqwest(http.clone()).build().or_broken("cannot set up the model client")?;
+        Ok(Self { http, client, server, max_tokens: config.max_tokens, temperature: config.temperature })
     }
 
     pub fn name(&self) -> &str {
@@ -112,6 +133,47 @@ impl Model {
 
     pub fn provider(&self) -> &'static Provider {
         self.server.provider
+    }
+
+    pub fn url(&self) -> &str {
+        self.server.url.as_str().trim_end_matches('/')
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.server.key.is_some()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.server.is_local()
+    }
+
+    /// Whether the user has set `max_tokens`.
+    pub fn has_fixed_room(&self) -> bool {
+        self.max_tokens.is_some()
+    }
+
+    /// The models that the server offers, if it lists them. Asking costs nothing, and shows whether the key is good.
+    pub async fn installed(&self) -> Result<Vec<String>> {
+        let server = &self.server;
+        let request = self.http.get(format!("{}models", server.url)).timeout(CONNECT_TIMEOUT);
+        let request = match &server.key {
+            Some(key) if server.is_anthropic() => {
+                request.header("x-api-key", key).header("anthropic-version", "2023-06-01")
+            }
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        };
+        let broke = |error| Setback::of_transport(&error, server).failure;
+        let response = request.send().await.map_err(broke)?;
+        let (status, body) = (response.status().as_u16(), response.text().await.map_err(broke)?);
+        if !matches!(status, 200 | 404 | 405 | 501) {
+            return Err(Setback::of_status(status, &body, None, server).failure.into());
+        }
+        let list: Value = serde_json::from_str(&body).unwrap_or_default();
+        let models = list["data"].as_array().into_iter().flatten();
+        let mut names: Vec<_> = models.filter_map(|model| Some(model["id"].as_str()?.to_owned())).collect();
+        names.sort();
+        Ok(names)
     }
 
     /// All that bears on its answers, and no key.
@@ -156,14 +218,16 @@ impl Model {
             reasoning_effort: self.unsent_effort(),
             normalize_reasoning_content: Some(true),
             capture_raw_body: Some(true),
+            capture_usage: Some(true),
+            capture_content: Some(true),
+            capture_reasoning_content: Some(true),
+            capture_tool_calls: Some(true),
             ..ChatOptions::default()
         };
         loop {
-            let mut chat = ChatRequest::from_user(request.prompt);
-            chat.system = Some(system.clone()).filter(|system| !system.trim().is_empty());
-            let setback = match self.client.exec_chat(self.server.target(), chat, Some(&options)).await {
-                Ok(response) => return self.reply(response),
-                Err(error) => Setback::of(&error, &self.server),
+            let setback = match self.send(Request { system: &system, ..request }, &options).await {
+                Ok(reply) => return Ok(reply),
+                Err(setback) => setback,
             };
             let Some(objection) = &setback.objection else { return Err(setback) };
             let names = |words: &[&str]| words.iter().any(|word| objection.contains(word));
@@ -187,24 +251,30 @@ impl Model {
         ReasoningEffort::from_model_name(self.name()).0.map(|_| unsent)
     }
 
-    fn reply(&self, response: ChatResponse) -> Result<Reply, Setback> {
-        let body = response.captured_raw_body.as_ref().unwrap_or(&Value::Null);
-        let answered = body.pointer(if self.server.is_anthropic() { "/content" } else { "/choices/0/message" });
-        if answered.is_none() || response.stop_reason.as_ref().is_some_and(|reason| reason.raw() == "error") {
-            return Err(Setback::of_body(body, &self.server));
+    async fn send(&self, request: Request<'_>, options: &ChatOptions) -> Result<Reply, Setback> {
+        let (mut chat, server) = (ChatRequest::new(request.messages.to_vec()), &self.server);
+        chat.system = Some(request.system.to_owned()).filter(|system| !system.trim().is_empty());
+        chat.tools = Some(request.tools.to_vec()).filter(|tools| !tools.is_empty());
+        // The next round repeats all of this one. Other providers cache that unasked.
+        if let Some(last) = chat.messages.last_mut().filter(|_| server.is_anthropic() && !request.tools.is_empty()) {
+            last.options = Some(CacheControl::Ephemeral.into());
         }
-        let count = |tokens: Option<i32>| tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or_default();
-        let cache = response.usage.prompt_tokens_details.clone().unwrap_or_default();
-        let usage = Usage {
-            model: response.provider_model_iden.model_name.to_string(),
-            input_tokens: count(response.usage.prompt_tokens),
-            output_tokens: count(response.usage.completion_tokens),
-            cache_read_tokens: count(cache.cached_tokens),
-            cache_write_tokens: count(cache.cache_creation_tokens),
-            cost_micro_usd: None,
-        };
-        let truncated = response.stop_reason.as_ref().is_some_and(|reason| reason.is_max_tokens());
-        Ok(Reply { text: response.texts().concat(), truncated, usage: Some(usage) })
+        if let Some(listener) = request.listener {
+            let opened = self.client.exec_chat_stream(server.target(), chat.clone(), Some(options)).await;
+            let stream = opened.map_err(|error| Setback::of(&error, server))?.stream;
+            if let Some(reply) = Reply::streamed(stream, listener, server).await? {
+                return Ok(reply);
+            }
+        }
+        let reply = match self.client.exec_chat(server.target(), chat, Some(options)).await {
+            Ok(response) => Reply::whole(response, server),
+            Err(genai::Error::ChatResponseGeneration { response_body: body, .. }) => {
+                Reply::with_broken_calls(&body).ok_or_else(|| Setback::of_body(&body, server))
+            }
+            Err(error) => Err(Setback::of(&error, server)),
+        }?;
+        request.listener.inspect(|listener| listener(&reply.text));
+        Ok(reply)
     }
 }
 

@@ -8,7 +8,7 @@ use genai::{
 use reqwest::Url;
 use tianwen_proto::{Problem, Result};
 
-use super::ModelChoice;
+use super::{ModelChoice, Saved, saved::is_key};
 use crate::source::list;
 
 #[derive(Debug, PartialEq)]
@@ -54,14 +54,14 @@ impl Provider {
         })
     }
 
-    /// The URL that request paths are added to.
-    fn endpoint(&self, base_url: &str) -> Result<Url> {
-        let mut url = parse_url(base_url)?;
+    /// The URL that request paths are added to, for this base URL or else the provider's own.
+    pub(super) fn endpoint(&self, base_url: Option<&str>) -> Result<Option<Url>> {
+        let Some(mut url) = base_url.or(self.base_url).map(parse_url).transpose()? else { return Ok(None) };
         let path = url.path().trim_end_matches('/').trim_end_matches("/chat/completions").trim_end_matches("/messages");
         // Anthropic's base URLs are written without the version, and OpenAI's with it.
         let version = if self.format == Anthropic && !path.ends_with("/v1") { "/v1" } else { "" };
         url.set_path(&format!("{path}{version}/"));
-        Ok(url)
+        Ok(Some(url))
     }
 }
 
@@ -83,42 +83,83 @@ pub struct Server {
     pub provider: &'static Provider,
     pub url: Url,
     pub model: String,
-    pub key_variable: &'static str,
     pub key: Option<String>,
+    /// The variable that is read for the key, if one may go to this URL.
+    pub key_variable: Option<&'static str>,
+}
+
+/// Where a choice of model can come from, strongest first.
+pub struct Sources<'a> {
+    pub flags: &'a ModelChoice,
+    /// Whoever wrote the project chose this, so a URL here earns no key.
+    pub project: &'a ModelChoice,
+    /// Reads the environment.
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
+    pub saved: &'a Saved,
 }
 
 impl Server {
-    /// `variable` reads the environment.
-    pub fn resolve(choice: &ModelChoice, variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let provider = match (&choice.provider, &choice.base_url) {
-            (Some(name), _) => Provider::named(name)?,
-            (None, Some(_)) => &CUSTOM,
-            (None, None) => {
-                let hint = format!("name one with --provider, or in tianwen.toml: {}", provider_names());
-                return Err(Problem::input("the model has no provider").hint(hint));
+    /// The model and the key may still be missing. See [`Self::require_all`].
+    pub fn locate(Sources { flags, project, variable, saved }: Sources) -> Result<Self> {
+        let variable =
+            |name: &str| variable(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        let [provider, base_url, model] = ["TIANWEN_PROVIDER", "TIANWEN_BASE_URL", "TIANWEN_MODEL"].map(variable);
+        let environment = ModelChoice { provider, base_url, model };
+        let mut choice = flags.over(project);
+        choice.provider = choice.provider.or(choice.base_url.as_ref().map(|_| CUSTOM.name.to_owned()));
+        let choice = choice.over(&environment);
+        let provider = match (choice.provider.as_ref(), &choice.base_url, saved.current.as_ref()) {
+            (Some(name), ..) | (None, None, Some(name)) => Provider::named(name)?,
+            (None, Some(_), _) => &CUSTOM,
+            (None, None, None) => {
+                let hint = format!("run `tianwen setup`, or name one with --provider: {}", provider_names());
+                return Err(Problem::input("no model provider is set up").reason("no-provider").hint(hint));
             }
         };
-        let missing = |what: &str, flag: &str| {
-            Problem::input(format!("the provider `{}` needs a {what}", provider.name))
-                .hint(format!("give it with --{flag}, or as `{}` in tianwen.toml", flag.replace('-', "_")))
+        let account = saved.account(provider);
+        let url = provider.endpoint(choice.base_url.as_deref().or(account.base_url.as_deref()))?;
+        let url = url.ok_or_else(|| missing(provider, "URL", "base-url"))?;
+        let is_here =
+            |base_url: Option<&str>| provider.endpoint(base_url).is_ok_and(|other| other.as_ref() == Some(&url));
+        let is_saved = is_here(account.base_url.as_deref());
+        let is_named =
+            [flags, &environment].iter().any(|own| own.base_url.is_some() && is_here(own.base_url.as_deref()));
+        let key_variable = match is_here(None) {
+            true => Some(provider.key_variable),
+            false => (is_named || is_saved && *provider == CUSTOM).then_some(CUSTOM.key_variable),
         };
-        let url = choice.base_url.as_deref().or(provider.base_url).ok_or_else(|| missing("URL", "base-url"))?;
-        let url = provider.endpoint(url)?;
-        let model = choice.model.as_deref().or(provider.default_model).ok_or_else(|| missing("model", "model"))?;
-        let is_own = provider.base_url.is_some_and(|own| provider.endpoint(own).is_ok_and(|own| own == url));
-        let key_variable = if is_own { provider.key_variable } else { CUSTOM.key_variable };
-        let key = variable(key_variable).map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let key = key_variable.and_then(variable).or(account.key.filter(|_| is_saved));
+        let model = choice.model.or(account.model.filter(|_| is_saved)).or(provider.default_model.map(str::to_owned));
+        if key.as_deref().is_some_and(|key| !is_key(key)) {
+            let message = format!("the key for {} has characters that no key has", provider.name);
+            return Err(Problem::input(message).hint("copy the key again"));
+        }
+        Ok(Self { provider, url, model: model.unwrap_or_default(), key, key_variable })
+    }
+
+    pub fn require_all(self) -> Result<Self> {
         // Only the providers that run on the user's machine have plain HTTP, and they need no key.
-        if key.is_none() && is_own && url.scheme() == "https" {
-            return Err(Problem::input(format!("{key_variable} is not set"))
-                .hint(format!("set it to your key for {}", provider.name)));
+        let is_hosted = self.key_variable == Some(self.provider.key_variable) && *self.provider != CUSTOM;
+        match &self.key {
+            _ if self.model.is_empty() => Err(missing(self.provider, "model", "model")),
+            None if is_hosted && self.url.scheme() == "https" => {
+                Err(Problem::input(format!("{} is not set", self.provider.key_variable)).hint(self.key_hint()))
+            }
+            _ => Ok(self),
         }
-        if key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(
-                Problem::input(format!("{key_variable} has characters that no key has")).hint("copy the key again")
-            );
+    }
+
+    pub fn key_hint(&self) -> String {
+        let (name, url) = (self.provider.name, &self.url);
+        match self.key_variable {
+            Some(variable) => {
+                format!("set {variable} to a valid key, or save one with `tianwen setup --provider {name}`")
+            }
+            None => format!(
+                "a key goes only to a URL that you named yourself: run `tianwen setup --provider {name} --base-url {url}`, \
+                 or set TIANWEN_BASE_URL to it and CUSTOM_API_KEY"
+            ),
         }
-        Ok(Self { provider, url, model: model.to_owned(), key_variable, key })
     }
 
     pub fn is_anthropic(&self) -> bool {
@@ -140,37 +181,70 @@ impl Server {
     }
 }
 
+fn missing(provider: &Provider, what: &str, flag: &str) -> Problem {
+    Problem::input(format!("the provider `{}` needs a {what}", provider.name))
+        .hint(format!("give it with --{flag}, or as `{}` in tianwen.toml", flag.replace('-', "_")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Account;
 
-    fn resolve(provider: &str, base_url: Option<&str>, keys: bool) -> Result<Server> {
-        let choice = ModelChoice {
-            provider: Some(provider.into()),
-            base_url: base_url.map(Into::into),
-            model: Some("m".into()),
-        };
-        Server::resolve(&choice, |name| keys.then(|| format!("key-of-{name}")))
+    const ELSEWHERE: &str = "https://models.example/v1";
+
+    fn choice(provider: &str, base_url: Option<&str>) -> ModelChoice {
+        ModelChoice { provider: Some(provider.into()), base_url: base_url.map(Into::into), model: Some("m".into()) }
+    }
+
+    fn resolve(flags: &ModelChoice, project: &ModelChoice, keys: bool, saved: &Saved) -> Result<Server> {
+        let variable = &|name: &str| (keys && name.ends_with("_KEY")).then(|| format!("key-of-{name}"));
+        Server::locate(Sources { flags, project, variable, saved })?.require_all()
+    }
+
+    fn saved_for_all() -> Saved {
+        let mut saved = Saved::default();
+        for provider in PROVIDERS {
+            let base_url = provider.base_url.is_none().then(|| "https://mine.example/v1".into());
+            saved
+                .update(provider, Account { base_url, key: Some(format!("saved-{}", provider.name)), model: None })
+                .unwrap();
+        }
+        saved
     }
 
     #[test]
-    fn a_key_goes_only_to_its_own_url() {
-        for provider in PROVIDERS {
-            let key = |url: &str| resolve(provider.name, Some(url), true).unwrap().key.unwrap();
-            assert_eq!(key("https://models.example/v1"), "key-of-CUSTOM_API_KEY");
-            if let Some(own) = provider.base_url {
-                assert_eq!(key(&format!("{own}/")), format!("key-of-{}", provider.key_variable));
-                assert_eq!(key(&format!("{own}/elsewhere")), "key-of-CUSTOM_API_KEY");
+    fn a_key_goes_only_to_the_url_that_it_was_given_for() {
+        let (none, saved) = (ModelChoice::default(), saved_for_all());
+        for provider @ Provider { name, key_variable, .. } in PROVIDERS {
+            let key = |flags, project, keys| resolve(flags, project, keys, &saved).unwrap().key;
+            let own = provider.base_url.unwrap_or("https://mine.example/v1");
+            let urls = [format!("{own}/"), format!("{own}/more"), own.replace("://", "://x"), ELSEWHERE.to_owned()];
+            let [same, others @ ..] = &urls.map(|url| choice(name, Some(&url)));
+            assert_eq!(key(&none, same, true), Some(format!("key-of-{key_variable}")));
+            assert_eq!(key(&none, same, false), Some(format!("saved-{name}")));
+            for other in others {
+                assert_eq!(key(&none, other, true), None);
+                assert_eq!(key(other, &none, false), None);
+                assert_eq!(key(other, &none, true).unwrap(), "key-of-CUSTOM_API_KEY");
             }
         }
-        assert_eq!(resolve("openai", Some("http://api.openai.com/v1"), true).unwrap().key_variable, "CUSTOM_API_KEY");
+    }
+
+    #[test]
+    fn a_saved_key_does_not_follow_its_provider_to_another_url() {
+        let (mut saved, openai) = (saved_for_all(), Provider::named("openai").unwrap());
+        saved.update(openai, Account { base_url: Some(ELSEWHERE.into()), ..Account::default() }).unwrap();
+        let server = resolve(&choice("openai", None), &ModelChoice::default(), true, &saved).unwrap();
+        assert_eq!((server.url.host_str(), server.key), (Some("models.example"), None));
     }
 
     #[test]
     fn only_hosted_providers_need_a_key() {
-        assert_eq!(resolve("OpenAI", None, false).err().unwrap().message, "OPENAI_API_KEY is not set");
-        assert!(resolve("ollama", None, false).unwrap().is_local());
-        assert!(resolve("custom", None, true).err().unwrap().hint.contains("--base-url"));
-        assert_eq!(resolve("anthropic", None, true).unwrap().url.as_str(), "https://api.anthropic.com/v1/");
+        let resolve = |name, keys| resolve(&choice(name, None), &ModelChoice::default(), keys, &Saved::default());
+        assert_eq!(resolve("OpenAI", false).err().unwrap().message, "OPENAI_API_KEY is not set");
+        assert!(resolve("ollama", false).unwrap().is_local());
+        assert!(resolve("custom", true).err().unwrap().hint.contains("--base-url"));
+        assert_eq!(resolve("anthropic", true).unwrap().url.as_str(), "https://api.anthropic.com/v1/");
     }
 }

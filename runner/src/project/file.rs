@@ -18,6 +18,7 @@ use super::{
     SkillConfig, scope,
 };
 use crate::{
+    agent::McpConfig,
     check::Check,
     model::{self, ModelChoice, ModelConfig, Provider},
     source::{self, Lines, list, place},
@@ -36,6 +37,8 @@ struct Sections {
     runtime: BTreeMap<Text, RuntimeSection>,
     #[serde(default)]
     skill: BTreeMap<Text, SkillSection>,
+    #[serde(default)]
+    mcp: BTreeMap<Text, McpSection>,
 }
 
 /// The keys of every kind in one struct, since serde's tagged enums lose the lines.
@@ -51,6 +54,9 @@ struct RuntimeSection {
     temperature: Option<Spanned<f64>>,
     timeout: Option<Spanned<f64>>,
     parallel: Option<Spanned<usize>>,
+    tools: Option<Spanned<bool>>,
+    #[serde(default)]
+    writable: Vec<Text>,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +72,20 @@ struct SkillSection {
     max_pairs: Option<Spanned<u32>>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a section such as [mcp.NAME]")]
+struct McpSection {
+    command: Spanned<Value>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    read_only: bool,
+    #[serde(default)]
+    writable: Vec<Text>,
+}
+
 struct Reader<'a> {
     root: &'a Path,
     lines: Lines,
@@ -77,7 +97,7 @@ pub fn read(root: &Path) -> Result<Project> {
     let sections: Sections = toml::from_str(&text).map_err(|error| {
         let hint = match error.message() {
             message if message.starts_with("unknown field `api_key") => {
-                "keys come from the environment, never from this file"
+                "keys come from the environment or `tianwen setup`, never from this file"
             }
             message if message.starts_with("unknown field") => "correct the key's spelling, or move it to its section",
             message if message.starts_with("missing field") => "add that key to this section",
@@ -91,12 +111,17 @@ pub fn read(root: &Path) -> Result<Project> {
         scope: scope.unwrap_or_else(|| scope::undeclared(root)),
         runtimes: BTreeMap::new(),
         skills: BTreeMap::new(),
+        mcp: BTreeMap::new(),
     };
     for (name, section) in sections.runtime {
         project.runtimes.insert(reader.text(&name)?, reader.runtime(section)?);
     }
     for (name, section) in sections.skill {
         project.skills.insert(reader.text(&name)?, reader.skill(section, &project.runtimes)?);
+    }
+    for (name, McpSection { command, args, env, read_only, writable }) in sections.mcp {
+        let (command, writable) = ([reader.command(&command)?, args].concat(), reader.paths(&writable)?);
+        project.mcp.insert(reader.text(&name)?, McpConfig { command, env, read_only, writable });
     }
     Ok(project)
 }
@@ -121,6 +146,7 @@ impl Reader<'_> {
             section.model.as_ref().map(Spanned::span),
             section.max_tokens.as_ref().map(Spanned::span),
             section.temperature.as_ref().map(Spanned::span),
+            section.tools.as_ref().map(Spanned::span),
         ];
         let misplaced = |span, kind| {
             self.mistake(span, format!("this key is not for a `{kind}` runtime"), "remove it, or change the `kind`")
@@ -144,7 +170,8 @@ impl Reader<'_> {
         let timeout = self.number(&section.timeout, "timeout", 0.001, LONGEST_TIMEOUT_SECONDS)?;
         let parallel = self.number(&section.parallel, "parallel", 1, MOST_PARALLEL)?;
         let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64);
-        Ok(RuntimeConfig { kind, timeout, parallel: parallel.unwrap_or(DEFAULT_PARALLEL) })
+        let writable = self.paths(&section.writable)?;
+        Ok(RuntimeConfig { kind, timeout, parallel: parallel.unwrap_or(DEFAULT_PARALLEL), writable })
     }
 
     fn command(&self, command: &Spanned<Value>) -> Result<Vec<String>> {
@@ -170,6 +197,7 @@ impl Reader<'_> {
             choice,
             max_tokens: self.number(&section.max_tokens, "max_tokens", 1, i32::MAX as u32)?,
             temperature: self.number(&section.temperature, "temperature", 0.0, 2.0)?.unwrap_or_default(),
+            tools: section.tools.as_ref().is_some_and(|tools| *tools.get_ref()),
         })
     }
 
@@ -210,6 +238,10 @@ impl Reader<'_> {
             (path, _) => self.root.join(path),
         };
         Ok(path.components().collect())
+    }
+
+    fn paths(&self, texts: &[Text]) -> Result<Vec<PathBuf>> {
+        texts.iter().map(|text| self.path(text)).collect()
     }
 
     fn number<T>(&self, value: &Option<Spanned<T>>, key: &str, least: T, most: T) -> Result<Option<T>>

@@ -10,10 +10,11 @@ use std::{
 };
 
 pub use scope::scope_of;
+pub(crate) use scope::{history_of, real};
 use serde::Deserialize;
 use tianwen_proto::{Problem, Result};
 
-use crate::{check::Check, model::ModelConfig, source::list};
+use crate::{agent::McpConfig, check::Check, model::ModelConfig, source::list};
 
 pub const FILE_NAME: &str = "tianwen.toml";
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,6 +29,7 @@ pub struct Project {
     pub scope: String,
     pub runtimes: BTreeMap<String, RuntimeConfig>,
     pub skills: BTreeMap<String, SkillConfig>,
+    pub mcp: BTreeMap<String, McpConfig>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,6 +64,8 @@ pub struct RuntimeConfig {
     /// For one run of the agent, one call of the model, or one check.
     pub timeout: Duration,
     pub parallel: usize,
+    /// What its own process may write besides the workspace.
+    pub writable: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,9 +75,16 @@ pub enum RuntimeKind {
     Model(ModelConfig),
 }
 
+impl RuntimeConfig {
+    /// Whether it is a model that has tools in an arm.
+    pub fn has_tools(&self) -> bool {
+        matches!(&self.kind, RuntimeKind::Model(model) if model.tools)
+    }
+}
+
 impl From<RuntimeKind> for RuntimeConfig {
     fn from(kind: RuntimeKind) -> Self {
-        Self { kind, timeout: DEFAULT_TIMEOUT, parallel: DEFAULT_PARALLEL }
+        Self { kind, timeout: DEFAULT_TIMEOUT, parallel: DEFAULT_PARALLEL, writable: Vec::new() }
     }
 }
 
@@ -86,7 +97,7 @@ impl Project {
     /// A folder that has no `tianwen.toml`.
     pub fn bare(dir: impl AsRef<Path>) -> Self {
         let root = scope::real(dir.as_ref());
-        Self { scope: scope_of(&root), root, runtimes: BTreeMap::new(), skills: BTreeMap::new() }
+        Self { scope: scope_of(&root), root, runtimes: BTreeMap::new(), skills: BTreeMap::new(), mcp: BTreeMap::new() }
     }
 
     pub fn skill(&self, name: &str) -> Result<&SkillConfig> {

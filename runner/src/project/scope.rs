@@ -40,6 +40,11 @@ pub fn real(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone()).components().collect()
 }
 
+/// Git's own folder for the repository around `dir`, which holds a copy of every file ever committed.
+pub fn history_of(dir: &Path) -> Option<PathBuf> {
+    dir.ancestors().find_map(git_folder)
+}
+
 /// The git folder that all worktrees of the repository at `dir` share.
 fn git_folder(dir: &Path) -> Option<PathBuf> {
     let mut git = dir.join(".git");

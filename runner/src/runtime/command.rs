@@ -1,20 +1,18 @@
 //! The `command` runtime: any program that reads a task on stdin and answers on stdout.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use tianwen_proto::{Problem, Result, v1::Ending};
+use tianwen_proto::{
+    Problem, Result,
+    v1::{Ending, Role, Step, item::Content},
+};
 use tokio::process::Command;
 
-use super::{Arm, Mishap, Turn};
+use super::{Assignment, Worked, item, message};
 use crate::{
+    broker::Broker,
     command_line::ProjectFiles,
-    model::Reply,
-    process::{self, CANNOT_EXECUTE, End, NOT_FOUND, TEMPORARY_FAILURE},
+    process::{CANNOT_EXECUTE, End, NOT_FOUND, TEMPORARY_FAILURE},
     project::Project,
     skill,
 };
@@ -41,49 +39,52 @@ impl Program {
         Ok(serde_json::json!([self.words, self.files.digest()?]))
     }
 
-    /// Runs it on a task, with a copy of the arm's Skill beside the workspace.
-    pub async fn attempt(&self, arm: &Arm<'_>, limit: Duration) -> Result<Turn> {
-        let name = Path::new(arm.skill_name).file_name().unwrap_or(OsStr::new("skill"));
-        let dir = arm.workspace.with_file_name("skills").join(name);
-        skill::write(&dir, arm.skill)?;
-        let main = dir.join(arm.skill.main().map_or("", |main| &main.path));
-        let mut files = match self.skills.get(arm.skill_name) {
-            Some(home) => self.files.pinning(home, if home.is_file() { &main } else { &dir }),
-            None => self.files.clone(),
-        };
-        let mut command = command(&files.arguments(&self.words)?, arm.workspace);
-        command.env("TIANWEN_RUN_ID", arm.run_id).env("TIANWEN_SKILL_DIR", dir).env("TIANWEN_SKILL_FILE", main);
-        self.run(command, arm.input, limit).await
-    }
-
-    /// Runs it on a question, without a Skill.
-    pub async fn ask(&self, question: &str, limit: Duration) -> Result<Turn> {
-        let workspace = process::scratch()?;
-        self.run(command(&self.files.clone().arguments(&self.words)?, workspace.path()), question, limit).await
-    }
-
-    async fn run(&self, command: Command, input: &str, limit: Duration) -> Result<Turn> {
+    pub async fn work(&self, broker: &Broker, assignment: Assignment<'_>, writable: &[PathBuf]) -> Result<Worked> {
+        let Assignment { system, prompt, limit, on_item, .. } = assignment;
         let cannot_start = |cause: String| {
             Problem::input(format!("cannot start `{}`: {cause}", self.words.join(" ")))
                 .hint("install what is missing, or correct the command in tianwen.toml")
         };
-        let output =
-            process::run(command, input.as_bytes(), limit).await.map_err(|error| cannot_start(error.to_string()))?;
-        let mishap = |ending, problem| Some(Mishap { ending, problem, detail: output.summary() });
-        let mishap = match output.end {
-            End::Exited(0) => None,
+        let input = if system.is_empty() { prompt.to_owned() } else { format!("{system}\n\n{prompt}\n") };
+        let command = self.command(broker, assignment)?;
+        let ran = async { broker.spawn(command, writable)?.finish(input.as_bytes(), limit).await };
+        let output = ran.await.map_err(|error| cannot_start(error.to_string()))?;
+        if !output.stderr.trim().is_empty() {
+            let step = Step { name: "stderr".into(), output: output.stderr.clone(), ..Step::default() };
+            on_item(item("stderr", Content::Step(step)));
+        }
+        if output.end == End::Exited(0) || !output.stdout.is_empty() {
+            on_item(item("answer", message(Role::Assistant, output.stdout.trim_end())));
+        }
+        let (ending, problem) = match output.end {
+            End::Exited(0) => return Ok(Worked::completed(output.stdout)),
             End::Exited(CANNOT_EXECUTE | NOT_FOUND) => return Err(cannot_start(output.summary())),
-            End::Exited(TEMPORARY_FAILURE) => mishap(Ending::Outage, "outage"),
-            End::Exited(_) | End::Signalled(_) => mishap(Ending::Crashed, "the agent crashed"),
-            End::Flooded => mishap(Ending::Crashed, "the agent printed too much"),
-            End::TimedOut(_) => mishap(Ending::TimedOut, "the agent ran out of time"),
+            End::Exited(TEMPORARY_FAILURE) => (Ending::Outage, "outage"),
+            End::Exited(_) | End::Signalled(_) => match broker.denied_write(&output.stderr) {
+                Some(denial) => return Err(denial),
+                None => (Ending::Crashed, "the agent crashed"),
+            },
+            End::Flooded => (Ending::Crashed, "the agent printed too much"),
+            End::TimedOut(_) => (Ending::TimedOut, "the agent ran out of time"),
         };
-        Ok(Turn { reply: Reply { text: output.stdout, ..Reply::default() }, stderr: output.stderr, mishap })
+        let failed = Worked::failed(ending, problem, output.summary());
+        Ok(Worked { answer: output.stdout, ..failed })
     }
-}
 
-fn command(words: &[String], workspace: &Path) -> Command {
-    let mut command = Command::new(words.first().map_or("", String::as_str));
-    command.args(words.iter().skip(1)).current_dir(workspace).env("PWD", workspace);
-    command
+    /// With a copy of each Skill. The variables name the first.
+    fn command(&self, broker: &Broker, assignment: Assignment<'_>) -> Result<Command> {
+        let (mut files, mut variables) = (self.files.clone(), Vec::new());
+        for (name, skill) in assignment.skills.iter().rev() {
+            let dir = broker.pin(name, skill)?;
+            let main = dir.join(skill.main().map_or("", |main| &main.path));
+            if let Some(home) = self.skills.get(name) {
+                files = files.pinning(home, if home.is_file() { &main } else { &dir });
+            }
+            variables = vec![("TIANWEN_SKILL_DIR", dir), ("TIANWEN_SKILL_FILE", main)];
+        }
+        let words = files.arguments(&self.words)?;
+        let mut command = Command::new(words.first().map_or("", String::as_str));
+        command.args(words.iter().skip(1)).envs(variables).env("TIANWEN_RUN_ID", assignment.run_id);
+        Ok(command)
+    }
 }

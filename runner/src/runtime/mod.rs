@@ -3,31 +3,33 @@
 //! An agent that starts and then crashes or overruns has failed. An outage, or a failure to start, says nothing about
 //! the Skill and is inconclusive.
 
+mod arm;
 mod command;
 
 use std::{
-    fs,
-    path::Path,
+    path::PathBuf,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+pub use arm::Attempt;
 use command::Program;
+use genai::chat::ChatMessage;
 use serde_json::{Value, json};
 use tianwen_proto::{
-    Context, Problem, Result,
-    v1::{Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, SkillUse, Step, item::Content},
+    Problem, Result,
+    v1::{Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, item::Content},
 };
 
 pub use crate::model::Reply;
 use crate::{
+    agent::{self, Listener, McpServer},
+    broker::{Broker, Grants, Policy},
     model::{Failure, Model, ModelChoice, ModelConfig, Request, with_schema},
     process,
-    project::{DEFAULT_PARALLEL, DEFAULT_TIMEOUT, Project, RuntimeConfig, RuntimeKind},
-    suite::Task,
+    project::{self, Project, RuntimeConfig, RuntimeKind},
 };
 
-/// Tokens for the answer to a task, and to a drafter's question.
-const TASK_ROOM: u32 = 4_096;
+/// Tokens for the answer to a drafter's question.
 const QUESTION_ROOM: u32 = 8_192;
 /// Writing a whole Skill takes this many times as long as a task may.
 const QUESTION_PATIENCE: u32 = 5;
@@ -41,48 +43,46 @@ pub struct Runtime {
     limit: Duration,
     parallel: usize,
     digest: String,
+    writable: Vec<PathBuf>,
+    /// The policy of its arms and questions, but for their workspace.
+    isolation: Policy,
+    /// Whether a model has tools in an arm.
+    tools: bool,
 }
 
 #[derive(Clone)]
 enum Agent {
     Command(Program),
-    Model(Model),
+    Model(agent::Agent),
     Scripted(fn(system: &str, input: &str) -> String),
 }
 
-/// One Run, ready to be recorded.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub items: Vec<Item>,
-    pub result: RunResult,
-    /// Of the first model request without the Skill, and of the model that answered. Empty where that is not known.
-    pub context_digest: Vec<u8>,
-    /// Why no further attempt can work either.
-    pub stop: Option<Problem>,
-}
-
 /// What an agent is given.
-struct Arm<'a> {
-    run_id: &'a str,
-    skill_name: &'a str,
-    skill: &'a SkillFiles,
-    input: &'a str,
-    workspace: &'a Path,
+#[derive(Clone, Copy)]
+pub struct Assignment<'a> {
+    pub run_id: &'a str,
+    pub system: &'a str,
+    pub prompt: &'a str,
+    /// The pinned versions that are on offer, by name.
+    pub skills: &'a [(String, SkillFiles)],
+    pub limit: Duration,
+    /// Gets what the agent does as it happens: a tool call before it runs, and again with its result. The system
+    /// prompt and the prompt are the caller's to record.
+    pub on_item: &'a dyn Fn(Item),
 }
 
-/// What came of an agent that started.
-#[derive(Default)]
-struct Turn {
-    reply: Reply,
-    stderr: String,
-    mishap: Option<Mishap>,
-}
-
-/// Why there is no answer to check.
-struct Mishap {
-    ending: Ending,
-    problem: &'static str,
-    detail: String,
+/// What came of an assignment. Whether it was done well is for a check to say.
+#[derive(Clone, Debug, Default)]
+pub struct Worked {
+    pub answer: String,
+    pub ending: Ending,
+    /// What went wrong, in words that are the same when the same thing goes wrong.
+    pub problem: String,
+    /// The particulars.
+    pub detail: String,
+    pub over_budget: bool,
+    /// Why no further assignment can work either, such as a wrong key or a missing program.
+    pub stop: Option<Problem>,
 }
 
 impl Runtime {
@@ -90,40 +90,76 @@ impl Runtime {
     pub fn new(project: &Project, name: &str, config: &RuntimeConfig, choice: &ModelChoice) -> Result<Self> {
         let agent = match &config.kind {
             RuntimeKind::Command(words) => Program::new(project, words).map(Agent::Command),
-            RuntimeKind::Model(model) => {
-                Model::new(&ModelConfig { choice: choice.over(&model.choice), ..model.clone() }).map(Agent::Model)
-            }
+            RuntimeKind::Model(model) => Model::new(model, choice).map(|model| Agent::model(project, model)),
         };
         let agent = agent.map_err(|problem| Problem { message: format!("runtime `{name}`: {problem}"), ..problem })?;
-        Self::of(name, agent, config.timeout, config.parallel)
+        Self::of(project, name, agent, config)
     }
 
-    /// A model that only flags name.
-    pub fn from_choice(choice: &ModelChoice) -> Result<Self> {
-        let model = Model::new(&ModelConfig { choice: choice.clone(), ..ModelConfig::default() })?;
-        Self::of(model.provider().name, Agent::Model(model), DEFAULT_TIMEOUT, DEFAULT_PARALLEL)
+    /// The model that flags, the environment or `tianwen setup` name. With none, the reason is `no-provider`.
+    pub fn from_choice(project: &Project, choice: &ModelChoice) -> Result<Self> {
+        let model = Model::new(&ModelConfig::default(), choice)?;
+        let config = RuntimeKind::Model(ModelConfig::default()).into();
+        Self::of(project, model.provider().name, Agent::model(project, model), &config)
     }
 
     /// The demos' built-in model.
     pub fn scripted(script: fn(system: &str, input: &str) -> String) -> Self {
-        let digest = blake3::hash(b"scripted").to_string();
+        let config = RuntimeKind::Model(ModelConfig::default()).into();
+        Self::with_digest(&Project::bare("."), "demo", Agent::Scripted(script), &config, blake3::hash(b"scripted"))
+    }
+
+    fn of(project: &Project, name: &str, agent: Agent, config: &RuntimeConfig) -> Result<Self> {
+        let settings = match &agent {
+            Agent::Command(program) => program.settings()?,
+            Agent::Model(agent) if config.has_tools() => {
+                json!([
+                    agent.model.settings(),
+                    agent.servers.iter().map(McpServer::settings).collect::<Result<Vec<_>>>()?
+                ])
+            }
+            Agent::Model(agent) => agent.model.settings(),
+            Agent::Scripted(_) => Value::Null,
+        };
+        Ok(Self::with_digest(project, name, agent, config, digest(&json!([settings, config.timeout.as_secs_f64()]))))
+    }
+
+    fn with_digest(project: &Project, name: &str, agent: Agent, config: &RuntimeConfig, digest: blake3::Hash) -> Self {
+        let mut isolation = Policy::new(project, &project.root);
+        let histories: Vec<_> = isolation.hidden.iter().filter_map(|suite| project::history_of(suite)).collect();
+        isolation.hidden.extend(histories);
         Self {
-            name: "demo".into(),
-            agent: Agent::Scripted(script),
-            limit: DEFAULT_TIMEOUT,
-            parallel: DEFAULT_PARALLEL,
-            digest,
+            name: name.to_owned(),
+            agent,
+            limit: config.timeout,
+            parallel: config.parallel,
+            digest: digest.to_string(),
+            writable: config.writable.clone(),
+            isolation,
+            tools: config.has_tools(),
         }
     }
 
-    fn of(name: &str, agent: Agent, limit: Duration, parallel: usize) -> Result<Self> {
-        let settings = match &agent {
-            Agent::Command(program) => program.settings()?,
-            Agent::Model(model) => model.settings(),
-            Agent::Scripted(_) => Value::Null,
-        };
-        let digest = digest(&json!([settings, limit.as_secs_f64()])).to_string();
-        Ok(Self { name: name.to_owned(), agent, limit, parallel, digest })
+    /// Lets its arms and questions run where the system offers no confinement, or else refuses such a system now.
+    pub fn confined(mut self, unconfined: bool) -> Result<Self> {
+        self.isolation.unconfined = unconfined;
+        if self.acts() {
+            Broker::new(Policy { workspace: process::scratch()?.path().to_owned(), ..self.isolation.clone() })?;
+        }
+        Ok(self)
+    }
+
+    /// Has a model stream its text to `listener` as it comes. Other runtimes show theirs in items alone.
+    pub fn streaming(mut self, listener: Listener) -> Self {
+        if let Agent::Model(agent) = &mut self.agent {
+            agent.listener = Some(listener);
+        }
+        self
+    }
+
+    /// Whether it does more in an arm than answer.
+    fn acts(&self) -> bool {
+        self.tools || !self.is_model()
     }
 
     /// Its kind and name, such as `command:default`.
@@ -140,7 +176,7 @@ impl Runtime {
     pub fn model(&self) -> String {
         match &self.agent {
             Agent::Command(_) => String::new(),
-            Agent::Model(model) => model.name().to_owned(),
+            Agent::Model(agent) => agent.model.name().to_owned(),
             Agent::Scripted(_) => "scripted".to_owned(),
         }
     }
@@ -172,60 +208,23 @@ impl Runtime {
         self.parallel
     }
 
-    /// Runs the agent in a fresh workspace, and then the task's check. Dropping the future ends both.
-    pub async fn attempt(&self, run_id: &str, skill_name: &str, skill: &SkillFiles, task: &Task) -> Attempt {
-        let used = SkillUse { name: skill_name.to_owned(), version: skill.version(), text: String::new() };
-        let mut items = vec![item("input", message(Role::User, &task.spec.input))];
-        let skill_use = item("skill", Content::SkillUse(used));
-        let (turn, result) = match self.play(run_id, skill_name, skill, task).await {
-            Ok(played) => played,
-            Err(stop) => {
-                let mishap =
-                    Mishap { ending: Ending::Abandoned, problem: "the agent did not start", detail: stop.to_string() };
-                return Attempt { items, result: mishap.result(), context_digest: Vec::new(), stop: Some(stop) };
-            }
-        };
-        let Turn { reply, stderr, mishap } = turn;
-        let context_digest = match (self.is_model() && mishap.is_none(), &reply.usage) {
-            (true, usage) => {
-                let answered_by = usage.as_ref().map(|usage| &usage.model);
-                digest(&json!([self.digest, task.spec.input, answered_by])).as_bytes().to_vec()
-            }
-            (false, _) => Vec::new(),
-        };
-        items.push(skill_use);
-        if !stderr.trim().is_empty() {
-            items
-                .push(item("stderr", Content::Step(Step { name: "stderr".into(), output: stderr, ..Step::default() })));
-        }
-        if mishap.is_none() || !reply.text.is_empty() {
-            items.push(Item { usage: reply.usage, ..item("answer", message(Role::Assistant, reply.text.trim_end())) });
-        }
-        Attempt { items, result, context_digest, stop: None }
+    /// Has the agent work in the broker's workspace. Dropping the future ends all that it started.
+    pub async fn work(&self, broker: &Broker, assignment: Assignment<'_>) -> Worked {
+        self.perform(broker, assignment, true).await
     }
 
-    async fn play(&self, run_id: &str, skill_name: &str, skill: &SkillFiles, task: &Task) -> Result<(Turn, RunResult)> {
-        let scratch = process::scratch()?;
-        let workspace = &scratch.path().join("workspace");
-        fs::create_dir(workspace).or_broken("cannot make a workspace")?;
-        let (system, input) = (skill.instructions().trim_start_matches('\u{feff}').trim(), task.spec.input.as_str());
-        let turn = match &self.agent {
+    async fn perform(&self, broker: &Broker, assignment: Assignment<'_>, with_tools: bool) -> Worked {
+        match &self.agent {
             Agent::Command(program) => {
-                program.attempt(&Arm { run_id, skill_name, skill, input, workspace }, self.limit).await?
+                program.work(broker, assignment, &self.writable).await.unwrap_or_else(Worked::stopped)
             }
-            Agent::Scripted(script) => Turn::of(Ok(Reply { text: script(system, input), ..Reply::default() }))?,
-            Agent::Model(model) => Turn::of(
-                model.call(Request { system, prompt: input, schema: None, room: TASK_ROOM, timeout: self.limit }).await,
-            )?,
-        };
-        let mut result = match &turn.mishap {
-            Some(mishap) => mishap.result(),
-            None => task.check.judge_within(self.limit, &task.spec, &turn.reply.text, workspace).await,
-        };
-        if turn.reply.truncated && result.outcome() == Outcome::NotMet {
-            result.problem = "the answer was cut off at the output limit".to_owned();
+            Agent::Model(agent) if with_tools => agent.work(broker, assignment).await,
+            Agent::Model(agent) => agent.answer(assignment).await,
+            Agent::Scripted(script) => agent::conclude(
+                Reply { text: script(assignment.system, assignment.prompt), ..Reply::default() },
+                assignment,
+            ),
         }
-        Ok((turn, result))
     }
 
     /// One question, for drafters and analysts. An outage has the reason `outage`, and a question that is too long for
@@ -234,43 +233,71 @@ impl Runtime {
         let timeout = self.limit * QUESTION_PATIENCE;
         match &self.agent {
             Agent::Scripted(script) => Ok(Reply { text: script(system, prompt), ..Reply::default() }),
-            Agent::Model(model) => {
-                let request = Request { system, prompt, schema, room: QUESTION_ROOM, timeout };
+            Agent::Model(agent::Agent { model, listener, .. }) => {
+                let (messages, listener) = ([ChatMessage::user(prompt)], listener.as_ref());
+                let request = Request { schema, listener, ..Request::new(system, &messages, QUESTION_ROOM, timeout) };
                 Ok(model.with_room(QUESTION_ROOM).call(request).await?)
             }
-            Agent::Command(program) => {
-                let system = schema.map_or(system.to_owned(), |schema| with_schema(system, schema));
-                let turn = program.ask(format!("{system}\n\n{prompt}\n").trim_start(), timeout).await?;
-                let Some(Mishap { ending, problem, detail }) = turn.mishap else { return Ok(turn.reply) };
+            _ => {
+                let system = &schema.map_or(system.to_owned(), |schema| with_schema(system, schema));
+                let (workspace, grants) = (process::scratch()?, Grants { read: true, ..Grants::default() });
+                let broker =
+                    Broker::new(Policy { workspace: workspace.path().to_owned(), grants, ..self.isolation.clone() })?;
+                let question = Assignment { run_id: "", system, prompt, skills: &[], limit: timeout, on_item: &drop };
+                let Worked { answer, ending, problem, detail, stop, .. } = self.work(&broker, question).await;
+                if ending == Ending::Completed {
+                    return Ok(Reply { text: answer, ..Reply::default() });
+                }
                 let reason = if ending == Ending::Outage { "outage" } else { "" };
-                Err(Problem::broken(format!("runtime `{}`: {problem}: {detail}", self.name)).reason(reason))
+                Err(stop
+                    .unwrap_or(Problem::broken(format!("runtime `{}`: {problem}: {detail}", self.name)).reason(reason)))
             }
         }
     }
 }
 
-impl Turn {
-    fn of(called: Result<Reply, Failure>) -> Result<Self> {
-        let (ending, problem, detail) = match called {
-            Ok(reply) => return Ok(Self { reply, ..Self::default() }),
-            Err(Failure::Fatal(problem)) => return Err(problem),
-            Err(Failure::Outage(detail)) => (Ending::Outage, "outage", detail),
-            // A Skill that has grown too long must not pass for an outage.
-            Err(Failure::Overflow(detail)) => (Ending::Crashed, "the prompt does not fit the model's context", detail),
-        };
-        Ok(Self { mishap: Some(Mishap { ending, problem, detail }), ..Self::default() })
+impl Agent {
+    fn model(project: &Project, model: Model) -> Self {
+        Self::Model(agent::Agent { model, servers: McpServer::all(project), listener: None })
     }
 }
 
-impl Mishap {
-    fn result(&self) -> RunResult {
+impl Worked {
+    pub fn completed(answer: String) -> Self {
+        Self { answer, ending: Ending::Completed, ..Self::default() }
+    }
+
+    pub fn failed(ending: Ending, problem: &str, detail: String) -> Self {
+        Self { ending, problem: problem.to_owned(), detail, ..Self::default() }
+    }
+
+    pub fn stopped(stop: Problem) -> Self {
+        let failed = Self::failed(Ending::Abandoned, "the agent could not work", stop.to_string());
+        Self { stop: Some(stop), ..failed }
+    }
+
+    /// How it counts when there is no answer to check.
+    pub fn result(&self) -> RunResult {
         let failed = matches!(self.ending, Ending::Crashed | Ending::TimedOut);
         RunResult {
             outcome: if failed { Outcome::NotMet } else { Outcome::Inconclusive }.into(),
             ending: self.ending.into(),
-            problem: self.problem.to_owned(),
+            problem: self.problem.clone(),
             detail: self.detail.clone(),
             ..RunResult::default()
+        }
+    }
+}
+
+impl From<Failure> for Worked {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Fatal(problem) => Self::stopped(problem),
+            Failure::Outage(detail) => Self::failed(Ending::Outage, "outage", detail),
+            // A Skill that has grown too long must not pass for an outage.
+            Failure::Overflow(detail) => {
+                Self::failed(Ending::Crashed, "the prompt does not fit the model's context", detail)
+            }
         }
     }
 }

@@ -73,6 +73,12 @@ pub fn read(path: impl AsRef<Path>) -> Result<Skill> {
     Ok(Skill { name, files, warnings })
 }
 
+/// What the front matter says that the Skill is for.
+pub fn description(files: &SkillFiles) -> Option<String> {
+    let fields = front_matter(Path::new(MAIN), files).ok()?;
+    Some(tianwen_proto::text::squeeze(fields.get("description")?.as_str()?)).filter(|text| !text.is_empty())
+}
+
 /// A version that someone wrote to replace `parent`. One file, whatever its name, replaces the main file alone.
 pub fn read_candidate(path: impl AsRef<Path>, parent: &SkillFiles) -> Result<SkillFiles> {
     let path = path.as_ref();

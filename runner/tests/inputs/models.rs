@@ -55,7 +55,7 @@ impl Server {
     }
 
     fn runtime(&self, provider: &str) -> Runtime {
-        Runtime::from_choice(&choice(provider, &self.url)).unwrap()
+        Runtime::from_choice(&Project::bare("."), &choice(provider, &self.url)).unwrap()
     }
 
     fn requests(&self) -> Vec<Value> {
@@ -169,7 +169,11 @@ async fn what_will_not_clear_stops_at_once() {
     // Bound and not listening, so that nothing else can take the port.
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let dead = Runtime::from_choice(&choice("custom", &format!("http://{}", socket.local_addr().unwrap()))).unwrap();
+    let dead = Runtime::from_choice(
+        &Project::bare("."),
+        &choice("custom", &format!("http://{}", socket.local_addr().unwrap())),
+    )
+    .unwrap();
     refused(attempt(&dead, "").await.stop.map_or(Ok(()), Err), &["cannot reach the model"]);
 }
 

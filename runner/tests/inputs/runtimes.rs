@@ -43,7 +43,7 @@ async fn an_agent_gets_its_task_and_skill_in_a_fresh_workspace() {
     let [input, skill, workspace, answer] = texts(&attempt)[..] else { panic!("{attempt:?}") };
     assert_eq!([input, skill, answer], ["question", "s", "questionpinned run-1"]);
     assert_eq!(attempt.result.outcome(), Outcome::Met);
-    assert!(!Path::new(workspace).parent().unwrap().exists());
+    assert!(!Path::new(workspace).exists());
 }
 
 #[tokio::test]

@@ -3,25 +3,22 @@
 //! The child leads a process group of its own. On Linux, descendants that left the group are found by a mark in
 //! their environment. That is tidiness and no confinement: a process can drop the mark.
 
+mod watcher;
+
 use std::{
-    collections::HashSet,
-    fmt,
-    fs::{self, Permissions},
-    io,
-    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
-    pin::pin,
-    process::Stdio,
-    time::Duration,
+    collections::HashSet, fmt, fs, io, os::unix::process::ExitStatusExt, pin::pin, process::Stdio, time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use tempfile::TempDir;
-use tianwen_proto::{Context, Result, limits::OUTPUT_BYTES};
+use tianwen_proto::limits::OUTPUT_BYTES;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::Command,
+    process::{Child, Command},
+    task::JoinHandle,
     time::timeout,
 };
+use watcher::Watcher;
+pub use watcher::{scratch, scratch_root};
 
 /// `EX_TEMPFAIL`: the exit status that reports an outage.
 pub const TEMPORARY_FAILURE: i32 = 75;
@@ -73,56 +70,89 @@ impl Output {
     }
 }
 
-/// A fresh folder that only this user can enter. It is removed when dropped.
-pub fn scratch() -> Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    tempfile::Builder::new().prefix("tianwen-").permissions(private).tempdir().or_broken("cannot make a workspace")
+/// A line of shell that prints on stderr alone, where much output is shortened instead of stopped.
+pub fn shell(program: &str, line: &str) -> Command {
+    let mut command = Command::new(program);
+    command.arg("-c").arg(format!("exec 1>&2; {line}"));
+    command
 }
 
 /// An error means that the command did not start.
-pub async fn run(mut command: Command, stdin: &[u8], limit: Duration) -> io::Result<Output> {
-    let mark = format!("TIANWEN_TREE_{}", tianwen_proto::new_key());
-    for name in WITHHELD {
-        command.env_remove(name);
+pub async fn run(command: Command, stdin: &[u8], limit: Duration) -> io::Result<Output> {
+    Confined::spawn(command)?.finish(stdin, limit).await
+}
+
+/// A child with its three pipes. Dropping this ends it and its descendants.
+pub struct Confined {
+    pub child: Child,
+    tree: Tree,
+}
+
+impl Confined {
+    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
+        let watcher = Watcher::get().map_err(io::Error::other)?;
+        let mark = format!("{}_{}", watcher.mark, tianwen_proto::new_key());
+        for name in WITHHELD {
+            command.env_remove(name);
+        }
+        command.env(&mark, "1").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.spawn()?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).inspect(|leader| watcher.watch(*leader));
+        Ok(Self { child, tree: Tree { leader, mark } })
     }
-    command.env(&mark, "1").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn()?;
-    let tree = Tree { leader: child.id().and_then(|id| Pid::from_raw(id as i32)), mark };
-    let (Some(mut input), Some(out), Some(err)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
-        return Err(io::Error::other("the child has no pipes"));
-    };
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let end = {
-        // A child may well end without reading its input.
-        let feed = async move { drop(input.write_all(stdin).await) };
-        let answer = async {
-            let read = out.take(OUTPUT_BYTES as u64 + 1).read_to_end(&mut stdout).await;
-            if read.is_ok_and(|bytes| bytes > OUTPUT_BYTES) {
-                tree.end();
+
+    /// Keeps its stderr from filling up, and gives the end of that once it has ended.
+    pub fn last_words(&mut self) -> JoinHandle<String> {
+        let pipe = self.child.stderr.take();
+        tokio::spawn(async {
+            let mut kept = Vec::new();
+            if let Some(pipe) = pipe {
+                keep_tail(pipe, &mut kept).await;
+            }
+            String::from_utf8_lossy(&kept[kept.len().saturating_sub(SUMMARY_BYTES)..]).trim().to_owned()
+        })
+    }
+
+    /// Feeds it, and waits for its end.
+    pub async fn finish(self, stdin: &[u8], limit: Duration) -> io::Result<Output> {
+        let Self { mut child, mut tree } = self;
+        let (Some(mut input), Some(out), Some(err)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::Error::other("the child has no pipes"));
+        };
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let end = {
+            // A child may well end without reading its input.
+            let feed = async move { drop(input.write_all(stdin).await) };
+            let answer = async {
+                let read = out.take(OUTPUT_BYTES as u64 + 1).read_to_end(&mut stdout).await;
+                if read.is_ok_and(|bytes| bytes > OUTPUT_BYTES) {
+                    tree.end();
+                }
+            };
+            let mut pipes =
+                pin!(futures::future::maybe_done(async { tokio::join!(feed, answer, keep_tail(err, &mut stderr)) }));
+            let keep_reading = async {
+                pipes.as_mut().await;
+                std::future::pending::<()>().await;
+            };
+            let status = tokio::select! {
+                status = timeout(limit, child.wait()) => status.ok(),
+                () = keep_reading => None,
+            };
+            tree.end();
+            let _ = timeout(GRACE, async { tokio::join!(pipes, child.wait()) }).await;
+            match status.transpose()? {
+                Some(status) => status.code().map_or(End::Signalled(status.signal().unwrap_or_default()), End::Exited),
+                None => End::TimedOut(limit),
             }
         };
-        let mut pipes =
-            pin!(futures::future::maybe_done(async { tokio::join!(feed, answer, keep_tail(err, &mut stderr)) }));
-        let keep_reading = async {
-            pipes.as_mut().await;
-            std::future::pending::<()>().await;
-        };
-        let status = tokio::select! {
-            status = timeout(limit, child.wait()) => status.ok(),
-            () = keep_reading => None,
-        };
-        tree.end();
-        let _ = timeout(GRACE, async { tokio::join!(pipes, child.wait()) }).await;
-        match status.transpose()? {
-            Some(status) => status.code().map_or(End::Signalled(status.signal().unwrap_or_default()), End::Exited),
-            None => End::TimedOut(limit),
-        }
-    };
-    tree.forget();
-    let end = if stdout.len() > OUTPUT_BYTES { End::Flooded } else { end };
-    stdout.truncate(OUTPUT_BYTES);
-    let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(OUTPUT_BYTES)..]).into_owned();
-    Ok(Output { end, stdout: String::from_utf8_lossy(&stdout).into_owned(), stderr })
+        tree.forget();
+        let end = if stdout.len() > OUTPUT_BYTES { End::Flooded } else { end };
+        stdout.truncate(OUTPUT_BYTES);
+        let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(OUTPUT_BYTES)..]).into_owned();
+        Ok(Output { end, stdout: String::from_utf8_lossy(&stdout).into_owned(), stderr })
+    }
 }
 
 async fn keep_tail(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
@@ -158,8 +188,10 @@ impl Tree {
     }
 
     /// Once it has ended, its numbers may be given to others.
-    fn forget(mut self) {
-        self.leader = None;
+    fn forget(&mut self) {
+        if let (Some(leader), Ok(watcher)) = (self.leader.take(), Watcher::get()) {
+            watcher.forget(leader);
+        }
     }
 
     /// Marked processes. Only those numbered since the leader are opened, which on most machines is a handful.
@@ -181,5 +213,6 @@ impl Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         self.end();
+        self.forget();
     }
 }
