@@ -59,7 +59,7 @@ fn main() {
 
 fn run(cli: Cli) -> Answer {
     let context = Context::new(cli.directory, cli.json)?;
-    let is_daemon = cli.command.is_daemon();
+    let (is_daemon, minds_signals) = (cli.command.is_daemon(), cli.command.minds_signals());
     let mut builder = if is_daemon {
         tokio::runtime::Builder::new_multi_thread()
     } else {
@@ -68,7 +68,7 @@ fn run(cli: Cli) -> Answer {
     let runtime = builder.enable_all().build().or_broken("cannot start")?;
     let answer = runtime.block_on(async {
         let command = cli.command.run(&context);
-        if is_daemon {
+        if minds_signals {
             return command.await;
         }
         // Dropping the command ends the processes that it started. All that it finished is on the ledger.

@@ -105,17 +105,27 @@ pub fn time(micros: i64) -> String {
         .unwrap_or_default()
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal()
+}
+
+pub fn yes_or_no(typed: &str) -> Option<bool> {
+    match typed.trim().to_lowercase().as_str() {
+        "y" | "yes" | "是" => Some(true),
+        "n" | "no" | "否" | "不" => Some(false),
+        _ => None,
+    }
+}
+
 /// Asks until the answer is yes or no. Without a terminal, or at the end of input, it is no.
 pub async fn confirm(question: &str) -> Result<bool> {
     let question = plain(question);
     let ask = move || {
         let mut lines = io::stdin().lines();
-        while io::stdin().is_terminal() {
+        while can_ask() {
             eprint!("{question} [y/n] ");
-            match lines.next().transpose()?.map(|line| line.trim().to_lowercase()).as_deref() {
-                Some("y" | "yes" | "是") => return Ok(true),
-                Some("n" | "no" | "否" | "不") | None => break,
-                Some(_) => {}
+            if let Some(answer) = lines.next().transpose()?.map_or(Some(false), |line| yes_or_no(&line)) {
+                return Ok(answer);
             }
         }
         io::Result::Ok(false)

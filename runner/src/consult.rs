@@ -71,11 +71,15 @@ async fn recorded(client: &Client, run_id: &str) -> Result<Option<Answer>> {
 impl Answer {
     /// The first JSON object of the right shape, whatever prose or fence is around it.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ProposalFault> {
-        if self.truncated {
+        Self::parse_text(&self.text, self.truncated)
+    }
+
+    pub fn parse_text<T: DeserializeOwned>(text: &str, truncated: bool) -> Result<T, ProposalFault> {
+        if truncated {
             return Err(ProposalFault::Truncated);
         }
-        for (start, _) in self.text.match_indices('{') {
-            match serde_json::Deserializer::from_str(self.text[start..].trim_end()).into_iter().next() {
+        for (start, _) in text.match_indices('{') {
+            match serde_json::Deserializer::from_str(text[start..].trim_end()).into_iter().next() {
                 Some(Ok(parsed)) => return Ok(parsed),
                 Some(Err(error)) if error.is_eof() => return Err(ProposalFault::Truncated),
                 _ => {}

@@ -7,6 +7,7 @@ mod command_line;
 pub mod consult;
 pub mod draft;
 pub mod folder;
+pub mod goal;
 pub mod import;
 pub mod improve;
 pub mod model;

@@ -6,11 +6,14 @@ mod harness;
 mod table;
 
 mod cli;
+mod goals;
 
 /// One file for each, whose `run` prints a table.
 const SECTIONS: &[(&str, fn())] = &[
     // A call of the binary.
     ("cli", cli::run),
+    // Scheduling and showing a large graph.
+    ("goals", goals::run),
 ];
 
 fn main() {

@@ -5,4 +5,5 @@
 mod harness;
 
 mod example;
+mod goal;
 mod goal_graph;

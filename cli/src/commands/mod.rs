@@ -8,6 +8,7 @@ mod demo;
 mod example;
 mod feedback;
 mod gate;
+mod goal;
 mod import;
 mod improve;
 mod init;
@@ -57,6 +58,7 @@ pub enum Command {
     Restore(rollback::Args),
     Why(why::Args),
     Status(status::Args),
+    Goal(Box<goal::Args>),
     Run(run::Args),
     Feedback(feedback::Args),
     Import(import::Args),
@@ -84,6 +86,11 @@ impl Command {
         matches!(self, Self::Daemon(daemon::Command::Run { .. }))
     }
 
+    /// Whether it acts on Ctrl-C itself, instead of being dropped.
+    pub fn minds_signals(&self) -> bool {
+        self.is_daemon() || matches!(self, Self::Goal(args) if args.minds_signals())
+    }
+
     pub async fn run(self, context: &Context) -> Answer {
         match self {
             Self::Example(args) => args.run(context).await,
@@ -98,6 +105,7 @@ impl Command {
             Self::Restore(args) => args.run(context, MoveKind::Restore).await,
             Self::Why(args) => args.run(context).await,
             Self::Status(args) => args.run(context).await,
+            Self::Goal(args) => args.run(context).await,
             Self::Run(args) => args.run(context).await,
             Self::Feedback(args) => args.run(context).await,
             Self::Import(args) => args.run(context).await,

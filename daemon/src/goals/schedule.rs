@@ -116,7 +116,10 @@ pub fn finish(tx: &mut Tx, run: &RunState, result: RunResult) -> Result<Receipt>
     let was_failure = result.outcome() == Outcome::NotMet;
     let blocks_goal = before.setbacks.saturating_add_signed(setbacks) >= MOST_SETBACKS;
     let receipt = runs::rules::conclude(tx, run, RunResult { severe: result.severe || blocks_goal, ..result });
+    // It may have failed for want of a file that it had not named, so its next try has the workspace to itself.
+    let claims_all = was_failure;
     let changed = TaskChanged {
+        claims_all,
         goal_id: goal_id.clone(),
         task: number,
         status: status.into(),

@@ -197,6 +197,9 @@ fn change_task(view: &mut View, changed: &TaskChanged, at: At) {
     if matches!(status, TaskStatus::Done | TaskStatus::Failed) {
         remember(&mut goal.recent, number);
     }
+    if changed.claims_all {
+        changing.node.claims.clear();
+    }
     state.setbacks = state.setbacks.saturating_add_signed(changed.setbacks);
     (changing.status, changing.failures) = (status, changing.failures + u32::from(changed.was_failure));
     view.put(&TASKS, (goal_id, number), &changing);

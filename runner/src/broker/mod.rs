@@ -165,9 +165,18 @@ impl Broker {
         let is_own = found.starts_with(self.workspace())
             || found.starts_with(self.temp())
             || wanted == Access::Read && found.starts_with(self.skills());
+        let claimed = &self.policy.claimed;
+        let is_anothers = wanted == Access::Write
+            && found.starts_with(self.workspace())
+            && !claimed.is_empty()
+            && !claimed.iter().any(|own| found.starts_with(real(own)));
         match self.rules.access(&found) {
             _ if !is_resolved || !is_own => Err(format!("refused: {} is outside the workspace", path.display())),
             Access::Hidden => Err(format!("refused: {} is hidden from agents", path.display())),
+            _ if is_anothers => Err(format!(
+                "refused: {} is not among this Task's files, and other Tasks run beside it",
+                path.display()
+            )),
             _ => Ok(found),
         }
     }

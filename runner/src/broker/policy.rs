@@ -42,6 +42,8 @@ pub struct Policy {
     pub grants: Grants,
     /// Beyond the daemon's home and other Runs' workspaces, which are always hidden.
     pub hidden: Vec<PathBuf>,
+    /// If there are any, file tools may write only within these, because other Runs share the workspace.
+    pub claimed: Vec<PathBuf>,
     pub dry_run: bool,
     pub budget: Budget,
     /// The user agreed to go on where the system offers no confinement.
@@ -58,6 +60,7 @@ impl Policy {
             project: project.root.clone(),
             grants: Grants::ALL,
             hidden: project.skills.values().filter_map(|skill| skill.suite.clone()).collect(),
+            claimed: Vec::new(),
             dry_run: false,
             budget: Budget::default(),
             unconfined: false,
