@@ -65,9 +65,16 @@ pub fn merged(mut first: Value, second: Value) -> Value {
     first
 }
 
+/// The reason of a problem whose JSON a command has printed itself, beside what it did achieve.
+pub const PRINTED: &str = "printed";
+
+pub fn problem_json(problem: &Problem) -> Value {
+    json!({ "error": { "reason": problem.reason, "message": problem.message, "hint": problem.hint } })
+}
+
 pub fn problem(problem: &Problem, as_json: bool) {
-    if as_json {
-        json(&json!({ "error": { "reason": problem.reason, "message": problem.message, "hint": problem.hint } }));
+    if as_json && problem.reason != PRINTED {
+        json(&problem_json(problem));
     }
     Stream::Err.styled(&format!("error: {problem}"), Style::new().red());
     if !problem.hint.is_empty() {
@@ -119,16 +126,25 @@ pub fn yes_or_no(typed: &str) -> Option<bool> {
 
 /// Asks until the answer is yes or no. Without a terminal, or at the end of input, it is no.
 pub async fn confirm(question: &str) -> Result<bool> {
+    Ok(ask(&format!("{question} [y/n]"), yes_or_no).await?.unwrap_or(false))
+}
+
+/// Asks until the answer, in lower case, is understood. There is none without a terminal, or at the end of input.
+pub async fn ask<T: Send + 'static>(
+    question: &str,
+    understand: impl Fn(&str) -> Option<T> + Send + 'static,
+) -> Result<Option<T>> {
     let question = plain(question);
     let ask = move || {
         let mut lines = io::stdin().lines();
         while can_ask() {
-            eprint!("{question} [y/n] ");
-            if let Some(answer) = lines.next().transpose()?.map_or(Some(false), |line| yes_or_no(&line)) {
-                return Ok(answer);
+            eprint!("{question} ");
+            let Some(line) = lines.next().transpose()? else { break };
+            if let Some(answer) = understand(&line.trim().to_lowercase()) {
+                return Ok(Some(answer));
             }
         }
-        io::Result::Ok(false)
+        io::Result::Ok(None)
     };
     tokio::task::spawn_blocking(ask).await.or_broken("cannot ask")?.or_broken("cannot read the answer")
 }

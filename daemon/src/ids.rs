@@ -48,7 +48,11 @@ pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
     field.ok_or_else(|| Problem::input(format!("the request has no {name}")))
 }
 
+/// Names are stored in envelopes, which can never be erased.
 pub fn check_name(name: &str, what: &str) -> Result<()> {
+    if let Some(secret) = tianwen_transcript::mask::find(name) {
+        return Err(Problem::input(format!("{what} holds a secret ({})", secret.kind)).hint("choose another name"));
+    }
     match name.trim().is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control) {
         true => Err(Problem::input(format!(
             "{what} must be one line of 1 to {NAME_BYTES} bytes, not `{}`",

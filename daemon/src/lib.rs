@@ -9,6 +9,7 @@ mod evaluation;
 mod goals;
 mod ids;
 mod learning;
+mod otlp;
 mod page;
 mod release;
 mod runs;

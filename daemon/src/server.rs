@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use tempfile::TempDir;
 use tianwen_ledger::Lock;
 use tianwen_proto::{
@@ -30,6 +31,7 @@ use tonic::{
 
 use crate::{
     engine::Engine,
+    otlp,
     service::{Reply, Service, reply},
 };
 
@@ -43,7 +45,9 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 pub struct Options {
     /// Serves gRPC on this loopback address too.
     pub listen: Option<SocketAddr>,
-    /// Marks a new ledger as a demo's.
+    /// Lets the system pick OTLP's ports, even if the standard ones are free.
+    pub ephemeral_ports: bool,
+    /// Marks a new ledger as a demo's. Its daemon receives no OTLP.
     pub scratch: bool,
 }
 
@@ -55,6 +59,7 @@ pub struct Server {
     socket: UnixListener,
     socket_dir: Option<TempDir>,
     tcp: Option<TcpListener>,
+    otlp: Vec<TcpListener>,
 }
 
 /// Whether a process holds the ledger of `home`.
@@ -82,6 +87,12 @@ impl Server {
             Some(address) => Some(TcpListener::bind(address).await.or_input(format!("cannot listen on {address}"))?),
             None => None,
         };
+        let mut otlp = vec![];
+        for port in [otlp::GRPC_PORT, otlp::HTTP_PORT].into_iter().filter(|_| !options.scratch) {
+            let listener = otlp::listen(if options.ephemeral_ports { 0 } else { port }).await;
+            // Everything else works without it, as in a sandbox that has no network.
+            otlp.extend(listener.inspect_err(|error| tracing::warn!("cannot receive OTLP: {error}")));
+        }
         let (socket, socket_dir) = bind_socket(home).or_broken(home.socket().display())?;
         let status = DaemonStatus {
             pid: std::process::id(),
@@ -89,10 +100,12 @@ impl Server {
             home: place.to_string(),
             socket: fs::read_link(home.socket()).unwrap_or(home.socket()).display().to_string(),
             grpc: tcp.iter().flat_map(TcpListener::local_addr).map(|address| address.to_string()).collect(),
+            otlp_grpc: otlp::url(otlp.first(), ""),
+            otlp_http: otlp::url(otlp.last(), "/v1/traces"),
             ..DaemonStatus::default()
         };
-        let service = Service { engine, attendance: Arc::default(), status: Arc::new(status) };
-        Ok(Self { home: home.clone(), service, token, socket, socket_dir, tcp })
+        let service = Service { engine, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) };
+        Ok(Self { home: home.clone(), service, token, socket, socket_dir, tcp, otlp })
     }
 
     /// Serves until `stop` completes, a client asks to stop, or the home is removed.
@@ -115,6 +128,10 @@ impl Server {
         if let Some(tcp) = self.tcp {
             let incoming = TcpIncoming::from(tcp).with_nodelay(Some(true));
             listeners.spawn(builder.add_routes(routes).serve_with_incoming_shutdown(incoming, stopping()));
+        }
+        let receiver = otlp::Receiver::new(self.service.clone(), expected);
+        for listener in self.otlp {
+            listeners.spawn(receiver.clone().serve(listener, stopping()).map(Ok));
         }
         let upkeep = async {
             while self.home.socket().exists() {
@@ -211,7 +228,8 @@ fn bind_socket(home: &Home) -> io::Result<(UnixListener, Option<TempDir>)> {
 #[tonic::async_trait]
 impl v1::daemon_server::Daemon for Service {
     async fn get_status(&self, _: Request<Empty>) -> Reply<DaemonStatus> {
-        reply(Ok(DaemonStatus { events: *self.engine.head.borrow(), ..(*self.status).clone() }))
+        let (events, otlp_notices) = (*self.engine.head.borrow(), self.notices.all());
+        reply(Ok(DaemonStatus { events, otlp_notices, ..(*self.status).clone() }))
     }
 
     async fn stop(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -12,6 +12,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     engine::{Engine, Tx},
+    otlp::Notices,
     work::Attendance,
 };
 
@@ -24,6 +25,7 @@ pub type Reply<T> = Result<Response<T>, Status>;
 pub struct Service {
     pub engine: Arc<Engine>,
     pub attendance: Arc<Attendance>,
+    pub notices: Arc<Notices>,
     pub status: Arc<DaemonStatus>,
 }
 

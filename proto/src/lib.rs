@@ -6,6 +6,7 @@ mod home;
 pub mod json;
 pub mod limits;
 mod problem;
+mod rank;
 mod skill_files;
 mod standing;
 pub mod text;

@@ -7,3 +7,5 @@ mod harness;
 mod example;
 mod goal;
 mod goal_graph;
+mod import;
+mod otlp;

@@ -2,6 +2,8 @@
 #![allow(dead_code, reason = "each test program uses its own part")]
 
 pub mod model;
+pub mod otlp;
+pub mod stored;
 
 use std::{
     fs,

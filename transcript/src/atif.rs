@@ -1,13 +1,13 @@
 //! Writes a Run in the Agent Trajectory Interchange Format, one step for each item.
 //!
-//! What the format has no place for (a failed call, a Skill, the Outcome) goes under `extra.tianwen`.
+//! What the format has no place for (a failed call, a Skill, the Outcome, the ids) goes under `extra.tianwen`.
 
 use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, SecondsFormat};
 use serde_json::{Map, Value, json};
 use tianwen_proto::{
-    text::Word,
+    json::to_json,
     v1::{Item, Role, RunDetail, ToolCall, item::Content},
 };
 
@@ -27,6 +27,7 @@ pub fn export(detail: &RunDetail) -> Value {
             content => step(&item.id, content.as_ref()),
         };
         step["step_id"] = json!(steps.len() + 1);
+        step["extra"]["tianwen"]["id"] = json!(item.id);
         if let Some(time) = DateTime::from_timestamp_micros(item.time_us).filter(|_| item.time_us != 0) {
             step["timestamp"] = json!(time.to_rfc3339_opts(SecondsFormat::Micros, true));
         }
@@ -40,6 +41,9 @@ pub fn export(detail: &RunDetail) -> Value {
                 "cached_tokens": usage.cache_read_tokens,
                 "extra": {"cache_creation_input_tokens": usage.cache_write_tokens},
             });
+            if let Some(cost) = usage.cost_micro_usd {
+                step["metrics"]["cost_usd"] = json!(cost as f64 / 1e6);
+            }
         }
         steps.push(step);
     }
@@ -49,7 +53,12 @@ pub fn export(detail: &RunDetail) -> Value {
         "agent": {"name": binding.runtime, "version": version.map_or("unknown", String::as_str), "model_name": binding.model},
         "final_metrics": {"total_prompt_tokens": input, "total_completion_tokens": output, "total_steps": steps.len()},
         "steps": steps,
-        "extra": {"tianwen": {"outcome": run.outcome().word(), "scope": binding.scope}},
+        "extra": {"tianwen": {
+            "run": to_json(&run),
+            "result": detail.result.as_ref().map(to_json),
+            "source": detail.transcript.as_ref().and_then(|transcript| transcript.source.as_ref()).map(to_json),
+            "parent": detail.transcript.as_ref().and_then(|transcript| transcript.parent.as_ref()).map(to_json),
+        }},
     })
 }
 

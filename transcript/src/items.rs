@@ -4,6 +4,8 @@ use std::collections::{HashMap, hash_map::Entry};
 
 use tianwen_proto::v1::{Item, Message, Role, SkillUse, ToolCall, ToolResult, Usage, item::Content};
 
+use crate::price::micro_usd;
+
 /// One item for each id, in order of first appearance. A result joins its call, and is never replaced.
 pub fn merge(items: impl IntoIterator<Item = Item>) -> Vec<Item> {
     let mut merged = Vec::new();
@@ -81,6 +83,11 @@ pub(crate) fn usage(model: &str, input: u64, output: u64, [cache_read_tokens, ca
         cache_write_tokens,
         cost_micro_usd: None,
     }
+}
+
+/// With the cost in dollars that its source states. Sources write 0 for a price that they do not know.
+pub(crate) fn costing(usage: Usage, dollars: Option<f64>) -> Usage {
+    Usage { cost_micro_usd: dollars.filter(|dollars| dollars.is_normal() && *dollars > 0.0).map(micro_usd), ..usage }
 }
 
 /// An id for something that its source gives none.

@@ -22,6 +22,8 @@ pub struct Report {
     pub skipped: u64,
     /// The first few of those, as `line 12: …`.
     pub notes: Vec<String>,
+    /// What to set in the instrumentation, if model calls came without their messages and tool calls.
+    pub missing_setting: Option<&'static str>,
 }
 
 pub(crate) struct Output<'a> {
@@ -35,6 +37,8 @@ pub(crate) struct Output<'a> {
     pub place: String,
     pub time_us: i64,
     bytes: usize,
+    /// The Run is to be sent even if it has no items.
+    is_due: bool,
     agent_acted: bool,
     /// The tool of each call that has no result yet.
     tools: HashMap<String, String>,
@@ -43,7 +47,7 @@ pub(crate) struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut dyn FnMut(Transcript) -> Result<()>) -> Self {
         let (report, run, place, tools) = Default::default();
-        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, agent_acted: false, tools }
+        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, is_due: false, agent_acted: false, tools }
     }
 
     /// Makes this the Run that items go to, and says whether it is another one than before.
@@ -55,6 +59,12 @@ impl<'a> Output<'a> {
             self.agent_acted = false;
         }
         other
+    }
+
+    /// Goes on with a Run whose source says all about it at once.
+    pub fn begin(&mut self, run: Transcript) {
+        self.flush();
+        (self.run, self.is_due, self.agent_acted) = (run, true, false);
     }
 
     pub fn in_run(&self) -> serde_json::Result<()> {
@@ -109,13 +119,13 @@ impl<'a> Output<'a> {
     }
 
     fn push(&mut self, item: Item) {
-        if item.id.is_empty() {
-            return self.skip("a call or message has no id");
-        }
         self.push_placed(Item { place: self.place.clone(), time_us: self.time_us, ..item });
     }
 
     pub fn push_placed(&mut self, mut item: Item) {
+        if item.id.is_empty() {
+            return self.skip("a call or message has no id");
+        }
         // It would be shortened anyway, and masking has to come first lest the cut run through a secret.
         if item.encoded_len() > BATCH_BYTES {
             mask::item(&mut item);
@@ -131,7 +141,7 @@ impl<'a> Output<'a> {
     pub fn flush(&mut self) {
         let items = merge(mem::take(&mut self.run.items));
         self.bytes = 0;
-        if !items.is_empty() && self.run.source.is_some() && self.sent.is_ok() {
+        if (mem::take(&mut self.is_due) || !items.is_empty()) && self.run.source.is_some() && self.sent.is_ok() {
             self.sent = (self.sink)(Transcript { items, ..self.run.clone() });
         }
     }

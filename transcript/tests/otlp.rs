@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tianwen_proto::v1::{FailureClass, Item, Outcome, ToolCall, item::Content};
 use tianwen_transcript::{
     failure, mask, merge,
-    otlp::{self, Mapped},
+    otlp::{self, ContentSeen, Mapped, Signal},
 };
 
 const TRACE: &str = "0102030405060708090a0b0c0d0e0f10";
@@ -17,7 +17,7 @@ fn span(id: u8, parent: u8, attributes: Value) -> Value {
 fn map(spans: &[Value]) -> Mapped {
     let resource = json!({"attributes": {"service.name": "shop", "process.pid": 1}});
     let request = json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]});
-    otlp::traces(otlp::traces_from_json(request.to_string().as_bytes()).expect("a valid request"))
+    otlp::from_json(Signal::Traces, request.to_string().as_bytes()).expect("a valid request")
 }
 
 fn items(spans: &[Value]) -> Vec<Item> {
@@ -109,7 +109,7 @@ fn an_evaluation_is_an_outcome_as_an_event_or_a_log_record() {
         assert_eq!(map(&[judged]).transcripts[0].outcome(), outcome);
 
         let request = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [span(1, 0, attributes), {"body": {"stringValue": "no trace"}}]}]}]});
-        let mapped = otlp::logs(otlp::logs_from_json(request.to_string().as_bytes()).unwrap());
+        let mapped = otlp::from_json(Signal::Logs, request.to_string().as_bytes()).unwrap();
         assert_eq!((mapped.transcripts[0].outcome(), mapped.rejected), (outcome, 1));
     }
 }
@@ -117,9 +117,10 @@ fn an_evaluation_is_an_outcome_as_an_event_or_a_log_record() {
 #[test]
 fn a_model_call_without_content_names_the_setting() {
     let mut attributes = json!({"gen_ai.operation.name": "chat"});
-    assert!(map(&[span(1, 0, attributes.clone())]).missing.unwrap().contains("CAPTURE_MESSAGE_CONTENT"));
+    let seen = map(&[span(1, 0, attributes.clone())]).arrivals[0].content;
+    assert!(matches!(seen, ContentSeen::Missing(setting) if setting.contains("CAPTURE_MESSAGE_CONTENT")));
     attributes["gen_ai.input.messages"] = json!([{"role": "user"}]);
-    assert_eq!(map(&[span(1, 0, attributes)]).missing, None);
+    assert_eq!(map(&[span(1, 0, attributes)]).arrivals[0].content, ContentSeen::Present);
 }
 
 #[test]
@@ -137,8 +138,8 @@ fn bad_spans_are_counted_and_bad_requests_refused() {
     let mapped =
         map(&[span(0, 0, json!({})), json!({"traceId": "zz", "spanId": "0000000000000001"}), span(1, 0, json!({}))]);
     assert_eq!((mapped.rejected, mapped.transcripts[0].items.len()), (2, 1));
-    assert_eq!(otlp::traces(otlp::traces_from_json(b"{}").unwrap()), Mapped::default());
+    assert_eq!(otlp::from_json(Signal::Traces, b"{}").unwrap(), Mapped::default());
     for body in ["", "[]", "{\"resourceSpans\": [", "{\"resourceSpans\": [7]}", "{\"resourceSpans\": \"none\"}"] {
-        assert!(otlp::traces_from_json(body.as_bytes()).is_err(), "{body}");
+        assert!(otlp::from_json(Signal::Traces, body.as_bytes()).is_err(), "{body}");
     }
 }

@@ -2,7 +2,12 @@ use std::net::SocketAddr;
 
 use serde_json::json;
 use tianwen_daemon::{Options, Server};
-use tianwen_proto::{Client, Fault, Problem, json::to_json, text::count, v1::DaemonStatus};
+use tianwen_proto::{
+    Client, Fault, Problem,
+    json::to_json,
+    text::count,
+    v1::{DaemonStatus, OtlpNotice},
+};
 
 use crate::{Answer, asked_to_end, context::Context, launch, out};
 
@@ -98,7 +103,8 @@ impl Command {
                 }
                 tracing_subscriber::fmt().with_writer(std::io::stderr).init();
                 let listen = ports.listen.or(ports.ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
-                let server = Server::open(home, &Options { listen, scratch }).await?;
+                let server =
+                    Server::open(home, &Options { listen, ephemeral_ports: ports.ephemeral_ports, scratch }).await?;
                 out::say(if announce { launch::READY } else { "" });
                 let stop = async {
                     let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
@@ -113,6 +119,15 @@ impl Command {
     }
 }
 
+/// What senders of OTLP should mend.
+pub fn notices(status: &DaemonStatus) -> String {
+    let line = |notice: &OtlpNotice| {
+        let when = format!("{}, last at {}", count(notice.count, "time"), out::time(notice.last_us));
+        out::labelled("OTLP", &format!("{} ({when})\n{}", notice.message, notice.hint)) + "\n"
+    };
+    status.otlp_notices.iter().map(line).collect()
+}
+
 fn show(context: &Context, status: &DaemonStatus) -> Answer {
     let is_running = status.pid != 0;
     context.print(
@@ -125,12 +140,17 @@ fn show(context: &Context, status: &DaemonStatus) -> Answer {
                 ("Socket", &status.socket),
                 ("gRPC", &status.grpc),
                 ("OTLP/HTTP", &status.otlp_http),
+                ("OTLP/gRPC", &status.otlp_grpc),
             ];
             let lines = lines
                 .iter()
                 .filter(|(_, text)| !text.is_empty())
                 .map(|(label, text)| out::labelled(label, text) + "\n");
-            if is_running { lines.collect() } else { "The daemon is not running.".to_owned() }
+            if is_running {
+                lines.collect::<String>() + &notices(status)
+            } else {
+                "The daemon is not running.".to_owned()
+            }
         },
     );
     Ok(is_running)

@@ -6,6 +6,7 @@ mod candidate;
 mod daemon;
 mod demo;
 mod example;
+mod export;
 mod feedback;
 mod gate;
 mod goal;

@@ -1,11 +1,14 @@
+use std::mem;
+
 use chrono::{DateTime, Local, NaiveDate, TimeDelta, Utc};
+use serde_json::json;
 use tianwen_proto::{
     json::to_json,
-    text::{Word, excerpt, short},
-    v1::{Item, ListRunsRequest, Outcome, Page, Purpose, Run, RunDetail, SkillVersion, item::Content},
+    text::{Word, excerpt, money, short},
+    v1::{Item, ListRunsRequest, Outcome, Page, Purpose, Run, RunDetail, SkillVersion, Totals, item::Content},
 };
 
-use super::stats;
+use super::{export, stats};
 use crate::{
     Answer,
     context::Context,
@@ -36,6 +39,11 @@ pub enum Command {
         #[arg(long)]
         full: bool,
     },
+    /// Write Runs out, one to a line, in a form that `import` reads
+    #[command(
+        after_help = "Examples:\n  tianwen runs export --since 7d > week.jsonl\n  tianwen runs export --outcome met --format atif --out trajectories/"
+    )]
+    Export(export::Args),
 }
 
 #[derive(clap::Args)]
@@ -118,9 +126,14 @@ impl Command {
         match self {
             Self::List { filter, limit, page } => {
                 let page = Some(Page { size: limit, token: page.unwrap_or_default() });
-                let list = client.list_runs(ListRunsRequest { page, ..filter.into() }).await?;
-                context.print(|| to_json(&list), || table(&list.runs, &list.next_page));
+                let request = ListRunsRequest { page, ..filter.into() };
+                let (list, totals) = tokio::try_join!(client.list_runs(request.clone()), client.sum_runs(request))?;
+                context.print(
+                    || out::merged(to_json(&list), json!({ "totals": to_json(&totals) })),
+                    || table(&list.runs, &totals, &list.next_page),
+                );
             }
+            Self::Export(args) => return args.run(context).await,
             Self::Show { run, full } => {
                 let detail = client.get_run_detail(&run).await?;
                 context.print(|| to_json(&detail), || timeline(&detail, full));
@@ -130,7 +143,7 @@ impl Command {
     }
 }
 
-fn table(runs: &[Run], next_page: &str) -> String {
+fn table(runs: &[Run], totals: &Totals, next_page: &str) -> String {
     if runs.is_empty() {
         return "No Runs match. They come from `tianwen import`, `tianwen run` and `tianwen improve`.".to_owned();
     }
@@ -141,7 +154,17 @@ fn table(runs: &[Run], next_page: &str) -> String {
             (calls, 0) => calls.to_string(),
             (calls, errors) => format!("{calls} ({errors} failed)"),
         };
-        let purpose = if binding.purpose() == Purpose::Ordinary { String::new() } else { binding.purpose().word() };
+        let purpose = match binding.purpose() {
+            Purpose::Ordinary if binding.parent_run_id.is_empty() => String::new(),
+            Purpose::Ordinary => format!("child of {}", short(&binding.parent_run_id)),
+            purpose => purpose.word(),
+        };
+        let tokens = totals.input_tokens.saturating_add(totals.output_tokens);
+        let cost = match (totals.cost_micro_usd, totals.unpriced_tokens) {
+            (0, _) => String::new(),
+            (cost, 0) => money(cost, 0),
+            (cost, _) => format!("over {}", money(cost, 0)),
+        };
         [
             short(&binding.run_id).to_owned(),
             out::time(run.started_us),
@@ -149,15 +172,17 @@ fn table(runs: &[Run], next_page: &str) -> String {
             purpose,
             skills(run),
             calls,
+            if tokens == 0 { String::new() } else { tokens.to_string() },
+            cost,
             binding.runtime,
             binding.scope,
         ]
     };
     let more = if next_page.is_empty() { String::new() } else { format!("There are more: --page {next_page}") };
     out::table(
-        ["RUN", "STARTED", "OUTCOME", "PURPOSE", "SKILL", "TOOL CALLS", "RUNTIME", "SCOPE"],
+        ["RUN", "STARTED", "OUTCOME", "PURPOSE", "SKILL", "TOOL CALLS", "TOKENS", "COST", "RUNTIME", "SCOPE"],
         runs.iter().map(row),
-    ) + &more
+    ) + &format!("\nIn all: {}\n{more}", stats::describe(totals))
 }
 
 fn skills(run: &Run) -> String {
@@ -188,9 +213,11 @@ fn timeline(detail: &RunDetail, full: bool) -> String {
         ("Runtime", format!("{} {}", binding.runtime, binding.model)),
         ("Scope", binding.scope.clone()),
         ("Parent", binding.parent_run_id.clone()),
+        ("Children", detail.children.iter().map(child).collect()),
+        ("Folder", transcript.directory.clone()),
         ("Skills", skills(&run)),
         ("Contract", cut(&detail.contract)),
-        ("Totals", stats::describe(&run.totals.unwrap_or_default())),
+        ("Totals", stats::work(&run.totals.unwrap_or_default())),
         (
             "Outcome",
             format!(
@@ -207,9 +234,21 @@ fn timeline(detail: &RunDetail, full: bool) -> String {
             .map(|given| ("Feedback", format!("{} {}", if given.good { "good" } else { "bad" }, cut(&given.note)))),
     );
     let head = lines.iter().filter(|(_, text)| !text.trim().is_empty()).map(|(label, text)| labelled(label, text));
-    let steps =
-        transcript.items.iter().filter_map(|item| step(item, &cut)).map(|(label, text)| labelled(&label, &text));
+    let (mut steps, mut minute) = (vec![], out::time(run.started_us));
+    for item in &transcript.items {
+        let Some((label, text)) = step(item, &cut) else { continue };
+        if item.time_us != 0 && mem::replace(&mut minute, out::time(item.time_us)) != minute {
+            steps.push(format!("\n{minute}"));
+        }
+        steps.push(labelled(&label, &text));
+    }
     head.chain([String::new()]).chain(steps).collect::<Vec<_>>().join("\n")
+}
+
+fn child(run: &Run) -> String {
+    let id = run.binding.as_ref().map_or("", |binding| short(&binding.run_id));
+    let totals = stats::work(&run.totals.unwrap_or_default());
+    format!("{id} {}: {totals}\n", out::time(run.started_us))
 }
 
 fn step(item: &Item, cut: &dyn Fn(&str) -> String) -> Option<(String, String)> {

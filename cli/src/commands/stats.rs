@@ -1,7 +1,7 @@
 use tianwen_proto::{
     json::to_json,
     text::{count, money},
-    v1::Totals,
+    v1::{Totals, Usage},
 };
 
 use crate::{
@@ -37,7 +37,9 @@ impl Args {
                     labelled("Loop", &counts.map(|(number, noun)| count(number, noun)).join(", ")),
                     labelled("Ledger", &count(stats.events, "event")),
                 ];
+                let models = out::table([""; 4], stats.usage.iter().map(by_model));
                 lines.join("\n")
+                    + &if models.is_empty() { models } else { format!("\n{}", labelled("Models", &models)) }
             },
         );
         Ok(true)
@@ -45,30 +47,35 @@ impl Args {
 }
 
 pub fn describe(totals: &Totals) -> String {
-    let Totals {
-        runs,
-        tool_calls,
-        tool_errors,
-        missing_results,
-        input_tokens,
-        output_tokens,
-        met,
-        not_met,
-        inconclusive,
-        cost_micro_usd,
-        unpriced_tokens,
-    } = totals;
-    let among = |parts: &[(&i64, &str)]| {
-        let parts: Vec<_> =
-            parts.iter().filter(|(number, _)| **number > 0).map(|(number, what)| format!("{number} {what}")).collect();
-        if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+    let outcomes = among(&[(totals.met, "met"), (totals.not_met, "not met"), (totals.inconclusive, "inconclusive")]);
+    format!("{}{outcomes}, {}", count(totals.runs, "Run"), work(totals))
+}
+
+/// Tool calls, tokens and money.
+pub fn work(totals: &Totals) -> String {
+    let faults = among(&[(totals.tool_errors, "failed"), (totals.missing_results, "without a result")]);
+    let cost = money(totals.cost_micro_usd, totals.unpriced_tokens);
+    let tokens = match (totals.input_tokens, totals.output_tokens) {
+        (0, 0) => String::new(),
+        (input, output) => format!(", {input} tokens in and {output} out, {cost}"),
     };
-    let outcomes = among(&[(met, "met"), (not_met, "not met"), (inconclusive, "inconclusive")]);
-    let faults = among(&[(tool_errors, "failed"), (missing_results, "without a result")]);
-    let tokens = if input_tokens | output_tokens == 0 {
-        String::new()
-    } else {
-        format!(", {input_tokens} tokens in and {output_tokens} out, {}", money(*cost_micro_usd, *unpriced_tokens))
-    };
-    format!("{}{outcomes}, {}{faults}{tokens}", count(runs, "Run"), count(tool_calls, "tool call"))
+    format!("{}{faults}{tokens}", count(totals.tool_calls, "tool call"))
+}
+
+fn among(parts: &[(i64, &str)]) -> String {
+    let parts: Vec<_> =
+        parts.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
+    if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+}
+
+fn by_model(usage: &Usage) -> [String; 4] {
+    let Usage { model, input_tokens, output_tokens, cache_read_tokens, .. } = usage;
+    let mut totals = Totals::default();
+    totals.add_usage(usage);
+    [
+        if model.is_empty() { "(not named)".to_owned() } else { model.clone() },
+        format!("{input_tokens} in ({cache_read_tokens} cached)"),
+        format!("{output_tokens} out"),
+        money(totals.cost_micro_usd, totals.unpriced_tokens),
+    ]
 }

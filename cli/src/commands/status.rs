@@ -57,7 +57,8 @@ impl Args {
                     false => out::table(["SKILL", "VERSION", "FOLDER", "NEXT"], skills.iter().map(row)),
                 };
                 let (tickets, events) = (count(open, "open Ticket"), count(daemon.events, "event"));
-                format!("Scope {}: {tickets}. Daemon {} has {events}.\n\n{table}", project.scope, daemon.pid)
+                let notices = super::daemon::notices(&daemon);
+                format!("Scope {}: {tickets}. Daemon {} has {events}.\n{notices}\n{table}", project.scope, daemon.pid)
             },
         );
         Ok(true)

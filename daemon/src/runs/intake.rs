@@ -1,11 +1,13 @@
 //! The one way in for what an agent did. Masking, hashing and compression need no state, so they are done here,
 //! before the writer's turn and on any core.
 
+use std::borrow::Cow;
+
 use tianwen_ledger as ledger;
-use tianwen_proto::text::squeeze;
+use tianwen_proto::text::{hex, squeeze};
 use tianwen_proto::v1::{
-    Body, Failure, FailureClass, Item, Mark, RunResult, SkillUsed, SkillVersion, Source, Transcript, Usage,
-    item::Content,
+    Body, Failure, FailureClass, File, Item, Mark, RunResult, SkillFiles, SkillUsed, SkillVersion, Source, Transcript,
+    Usage, item::Content,
 };
 use tianwen_transcript::{failure, mask, price};
 
@@ -18,6 +20,7 @@ use crate::{
 pub struct Intake {
     pub body: Body,
     pub facts: Vec<ItemFacts>,
+    pub landmarks: Vec<u64>,
     /// The body as it is stored if every item turns out to be new.
     pub packed: ledger::Body,
 }
@@ -31,9 +34,21 @@ pub struct ItemFacts {
 impl Intake {
     pub fn new(keys: &Keys, mut transcript: Transcript) -> Self {
         mask::transcript(&mut transcript);
+        let Transcript { run_id, scope, source, parent, items, .. } = &mut transcript;
+        let sources = source.iter_mut().chain(parent).flat_map(|source| [&mut source.runtime, &mut source.session]);
+        let ids = items.iter_mut().flat_map(|item| [&mut item.id, &mut item.parent_id]);
+        [run_id, scope].into_iter().chain(sources).chain(ids).for_each(|name| conceal(keys, name));
+        let landmarks = transcript.landmarks.drain(..).map(|landmark| keys.fingerprint(&landmark)).collect();
         let facts = transcript.items.iter().map(|item| facts(keys, item)).collect();
         let body = Body { transcript: Some(transcript), ..Body::default() };
-        Self { packed: pack(&body), body, facts }
+        Self { packed: pack(&body), body, facts, landmarks }
+    }
+}
+
+/// Masks an id or a name in such a way that different ones stay different.
+pub fn conceal(keys: &Keys, name: &mut String) {
+    if let Cow::Owned(masked) = mask::text(name) {
+        *name = format!("{masked} {}", hex(&keys.digest(&[name.as_bytes()])));
     }
 }
 
@@ -58,9 +73,11 @@ fn facts(keys: &Keys, item: &Item) -> ItemFacts {
             mark.is_error = call.result.as_ref().is_some_and(|result| result.is_error);
         }
         Some(Content::SkillUse(used)) => {
+            // Some runtimes pass the whole file on, and others only what follows its front matter.
+            let file = SkillFiles { files: vec![File { content: used.text.clone().into(), ..File::default() }] };
             skill = Some(SkillUsed {
                 skill: Some(SkillVersion { name: tame_name(&used.name), version: tame_name(&used.version) }),
-                instructions: instructions_digest(keys, &used.text),
+                instructions: instructions_digest(keys, file.instructions()),
                 time_us: item.time_us,
             });
         }

@@ -1,5 +1,6 @@
 //! Runs: bound before their first turn or observed afterwards, with their Evidence, Outcome and feedback.
 
+mod files;
 pub mod intake;
 mod query;
 pub mod rules;

@@ -3,17 +3,19 @@
 use tianwen_ledger::index::{Key, Order};
 use tianwen_proto::{
     Result,
+    limits::PAGE_SIZE,
     text::hex,
     v1::{
-        Evidence, EvidenceStatus, Feedback, Item, ListRunsRequest, ListRunsResponse, Outcome, Purpose, RunDetail,
-        Transcript, event::Fact, item::Content,
+        Evidence, EvidenceStatus, Feedback, Item, ListRunsRequest, ListRunsResponse, Outcome, Page, Purpose, RunDetail,
+        Totals, Transcript, event::Fact, item::Content,
     },
 };
 
-use super::view::{RUNS, RunState, TIMELINE};
+use super::view::{CHILDREN, RUNS, RunState, TIMELINE};
 use crate::{
     engine::{Engine, Keys},
     page::Paging,
+    state::STATS,
 };
 
 /// How many Runs a search looks at before it lets writers in.
@@ -59,6 +61,9 @@ pub fn detail(engine: &Engine, run: &RunState) -> Result<RunDetail> {
     }
     detail.evidence = whole.items.iter().filter_map(|item| evidence(&engine.keys, item)).collect();
     detail.transcript = Some(whole);
+    detail.children = engine.read(|view| {
+        Ok(view.scan(&CHILDREN, run.id()).filter_map(|id| Some(view.get(&RUNS, id)?.to_run())).collect())
+    })?;
     if let Some((sequence, _)) = run.outcome {
         detail.result = engine.body(sequence)?.result;
     }
@@ -102,6 +107,23 @@ pub fn list(engine: &Engine, filter: &ListRunsRequest) -> Result<ListRunsRespons
             }
             after = cursor;
         }
+    }
+}
+
+pub fn sum(engine: &Engine, mut filter: ListRunsRequest) -> Result<Totals> {
+    filter.page = None;
+    if filter == ListRunsRequest::default() {
+        return engine.read(|view| Ok(view.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default()));
+    }
+    let (mut totals, mut token) = (Totals::default(), String::new());
+    loop {
+        filter.page = Some(Page { size: PAGE_SIZE as u32, token });
+        let ListRunsResponse { runs, next_page } = list(engine, &filter)?;
+        runs.iter().flat_map(|run| &run.totals).for_each(|run| totals.add(run, 1));
+        if next_page.is_empty() {
+            return Ok(totals);
+        }
+        token = next_page;
     }
 }
 

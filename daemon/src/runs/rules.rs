@@ -1,18 +1,20 @@
+use std::collections::BTreeSet;
+
 use tianwen_ledger::index::View;
 use tianwen_proto::{
-    Fault, Problem, Result,
+    Problem, Result,
     text::short,
     v1::{
         BindRunRequest, Binding, Body, Decision, EvidenceClass, Failure, FailureClass, FeedbackGiven,
         GiveFeedbackRequest, ItemsRecorded, Outcome, OutcomeRecorded, Purpose, Receipt, RecordOutcomeRequest, RunBound,
-        RunResult, SkillRef, SkillUsed, SkillVersion, Source, Transcript, event::Fact,
+        RunResult, ScopeChosen, SkillRef, SkillUsed, SkillVersion, Source, Transcript, event::Fact,
     },
 };
 use tianwen_transcript::mask;
 
 use super::{
-    intake::{self, Intake},
-    view::{RUNS, RunState, TALLIES},
+    intake::{self, Intake, ItemFacts},
+    view::{LANDMARKS, RUNS, RunState, TALLIES},
 };
 use crate::{
     engine::{Keys, Tx, pack},
@@ -38,7 +40,8 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         EvidenceClass::Unspecified => EvidenceClass::Natural,
         class => class,
     };
-    let source = required(request.source, "source")?;
+    let mut source = required(request.source, "source")?;
+    intake::conceal(tx.keys, &mut source.session);
     check_name(&request.scope, "a scope")?;
     check_name(&source.runtime, "a runtime's name")?;
     let run_id = if source.session.is_empty() { tx.new_id("run") } else { intake::run_id(tx.keys, &source) };
@@ -57,7 +60,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         manifest: request.skills.iter().map(pin).collect::<Result<_>>()?,
         scope: request.scope,
         runtime: source.runtime.clone(),
-        model: tame_name(&request.model),
+        model: tame_name(&mask::text(&request.model)),
         purpose: purpose.into(),
         evidence_class: evidence_class.into(),
         contract: tx.keys.digest(&[request.contract.as_bytes()]),
@@ -72,20 +75,30 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
 /// Records what is new in a transcript, and what follows from it. A `claimed` one came without a token.
 pub fn record_transcript(tx: &mut Tx, intake: Intake, claimed: bool) -> Result<Receipt> {
     let transcript = required(intake.body.transcript.as_ref(), "transcript")?;
-    let result =
-        RunResult { outcome: transcript.outcome, detail: transcript.outcome_detail.clone(), ..RunResult::default() };
+    let is_arm = |run: RunState| run.binding.purpose() != Purpose::Ordinary;
+    if claimed && locate(tx, transcript)?.1.is_some_and(is_arm) {
+        return made("");
+    }
+    let result = RunResult {
+        outcome: transcript.outcome,
+        check: transcript.outcome_check.clone(),
+        problem: transcript.outcome_problem.clone(),
+        detail: transcript.outcome_detail.clone(),
+        ..RunResult::default()
+    };
+    let (claimed, check) = (claimed || transcript.outcome_claimed, tame_name(&result.check));
     let before = tx.last_sequence();
     let run_id = record_items(tx, intake)?;
     let mut run = tx.get(&RUNS, &run_id).unwrap_or_default();
 
-    // An arm's Outcome comes from its lease alone, and one that was recorded on purpose outranks a log's. Among a
-    // source's own verdicts the worst stands, so that their order does not matter.
-    let rank =
-        |outcome| [Outcome::Inconclusive, Outcome::Met, Outcome::NotMet].iter().position(|ranked| *ranked == outcome);
-    let yields =
-        run.outcome.as_ref().is_none_or(|(_, recorded)| recorded.from_source && (recorded.claimed || !claimed));
-    if run.lease.is_none() && yields && rank(result.outcome()) > rank(run.outcome()) {
-        let origin = OutcomeRecorded { claimed, from_source: true, ..OutcomeRecorded::default() };
+    // An arm's Outcome comes from its lease alone. One that was recorded on purpose outranks a source's, and any
+    // outranks a claim.
+    let rank = result.outcome().rank(&check);
+    let outranks = |held: &OutcomeRecorded| {
+        held.from_source && (!claimed, rank) > (!held.claimed, held.outcome().rank(&held.check))
+    };
+    if rank.is_some() && run.lease.is_none() && run.outcome.as_ref().is_none_or(|(_, held)| outranks(held)) {
+        let origin = OutcomeRecorded { claimed, from_source: true, check, ..OutcomeRecorded::default() };
         record_result(tx, &run, result, origin);
         run = tx.get(&RUNS, &run_id).unwrap_or_default();
     }
@@ -96,63 +109,83 @@ pub fn record_transcript(tx: &mut Tx, intake: Intake, claimed: bool) -> Result<R
 }
 
 /// Records the items that the Run does not have yet, as one event, and returns the Run's id.
-pub fn record_items(tx: &mut Tx, Intake { mut body, facts, packed }: Intake) -> Result<String> {
+pub fn record_items(tx: &mut Tx, Intake { mut body, facts, mut landmarks, packed }: Intake) -> Result<String> {
     let transcript = required(body.transcript.as_mut(), "transcript")?;
     if transcript.items.iter().any(|item| item.id.is_empty()) {
         return Err(Problem::input("every item needs an id"));
     }
-    let (run_id, observed) = locate(tx, transcript)?;
-    let mut tally = tx.get(&TALLIES, &run_id).unwrap_or_default();
-    let mut event = ItemsRecorded { run_id: run_id.clone(), observed, ..ItemsRecorded::default() };
-    let offered = facts.len();
+    let (run_id, run) = locate(tx, transcript)?;
+    let observed = run.is_none().then(|| observe(tx, &run_id, transcript)).transpose()?;
+    let mut tally = run.as_ref().and_then(|_| tx.get(&TALLIES, &run_id)).unwrap_or_default();
+    let mut relatives = BTreeSet::new();
+    landmarks.retain(|landmark| {
+        let runs = tx.get(&LANDMARKS, landmark).unwrap_or_default();
+        relatives.extend(runs.iter().filter(|id| **id != run_id).cloned());
+        !runs.contains(&run_id)
+    });
+    let relatives: Vec<_> = relatives.iter().filter_map(|id| tx.get(&TALLIES, id)).collect();
+
+    let scope = better_scope(run.as_ref(), transcript);
+    let mut event = ItemsRecorded { run_id: run_id.clone(), observed, scope, landmarks, ..ItemsRecorded::default() };
+    let (offered, mut times) = (facts.len(), vec![]);
     let mut facts = facts.into_iter();
-    transcript.items.retain(|_| {
-        let Some(facts) = facts.next().filter(|facts| tally.absorb(&facts.mark)) else { return false };
+    transcript.items.retain(|item| {
+        // A Skill that was loaded before a session was resumed is in force afterwards too.
+        let is_copy = |facts: &ItemFacts| facts.skill.is_none() && relatives.iter().any(|other| other.has(&facts.mark));
+        let Some(facts) = facts.next().filter(|facts| !is_copy(facts) && tally.absorb(&facts.mark)) else {
+            return false;
+        };
+        times.extend((item.time_us != 0 && (relatives.is_empty() || facts.skill.is_none())).then_some(item.time_us));
         event.failures.extend(facts.failure.map(|failure| Failure { item: event.marks.len() as u32, ..failure }));
         event.skills_used.extend(facts.skill.map(|used| recognise(tx, used)));
         event.marks.push(facts.mark);
         true
     });
-    if event.marks.is_empty() && event.observed.is_none() {
+    if event.marks.is_empty() && event.observed.is_none() && event.scope.is_none() {
         return Ok(run_id);
     }
-    event.started_us = transcript.items.iter().map(|item| item.time_us).filter(|time| *time != 0).min().unwrap_or(0);
+    event.started_us = times.into_iter().min().unwrap_or(0);
     let packed = if event.marks.len() == offered { packed } else { pack(&body) };
     tx.record_packed(Fact::ItemsRecorded(event), Some(packed));
     Ok(run_id)
 }
 
-/// The Run that a transcript belongs to, and its binding if it is a new, observed one.
-fn locate(tx: &Tx, transcript: &Transcript) -> Result<(String, Option<Binding>)> {
+/// The id of the Run that a transcript belongs to, and the Run unless it is new.
+fn locate(tx: &Tx, transcript: &Transcript) -> Result<(String, Option<RunState>)> {
     let source = transcript.source.as_ref().filter(|source| !source.runtime.is_empty() && !source.session.is_empty());
-    if !transcript.run_id.is_empty() {
-        match find(tx, tx.keys, &transcript.run_id) {
-            Ok(run) => return Ok((run.binding.run_id, None)),
-            // It was bound in another ledger, so here it is an observed Run.
-            Err(problem) if problem.fault == Fault::NotFound && source.is_some() => {}
-            Err(problem) => return Err(problem),
-        }
+    let named = match (transcript.run_id.as_str(), source) {
+        ("", _) => None,
+        (typed, None) => Some(find(tx, tx.keys, typed)?),
+        // If it was bound in another ledger, here it is an observed Run.
+        (id, Some(_)) => tx.get(&RUNS, id),
+    };
+    if let Some(run) = named {
+        return Ok((run.id().to_owned(), Some(run)));
     }
-    let source = required(source, "run_id, nor a source with runtime and session")?;
-    let run_id = intake::run_id(tx.keys, source);
-    if tx.get(&RUNS, &run_id).is_some() {
-        return Ok((run_id, None));
-    }
+    let run_id = intake::run_id(tx.keys, required(source, "run_id, nor a source with runtime and session")?);
+    Ok((run_id.clone(), tx.get(&RUNS, run_id)))
+}
+
+/// The binding of a Run that is first heard of afterwards.
+fn observe(tx: &Tx, run_id: &str, transcript: &Transcript) -> Result<Binding> {
     let scope = tame_name(&transcript.scope);
     check_name(&scope, "a scope")?;
-    let models = transcript.items.iter().filter_map(|item| Some(&item.usage.as_ref()?.model));
-    let binding = Binding {
-        run_id: run_id.clone(),
+    Ok(Binding {
+        run_id: run_id.to_owned(),
         scope,
-        runtime: tame_name(&source.runtime),
-        model: models.map(|model| tame_name(model)).find(|model| !model.is_empty()).unwrap_or_default(),
+        runtime: transcript.source.iter().map(|source| tame_name(&source.runtime)).collect(),
         purpose: Purpose::Ordinary.into(),
         evidence_class: EvidenceClass::Natural.into(),
         observed: true,
         parent_run_id: transcript.parent.iter().map(|parent| intake::run_id(tx.keys, parent)).collect(),
         ..Binding::default()
-    };
-    Ok((run_id, Some(binding)))
+    })
+}
+
+fn better_scope(run: Option<&RunState>, transcript: &Transcript) -> Option<ScopeChosen> {
+    let (scope, basis) = (tame_name(&transcript.scope), transcript.scope_basis?);
+    let beats = |run: &RunState| run.scope_basis.is_some_and(|held| basis.rank(&scope) > held.rank(&run.binding.scope));
+    (run.is_none_or(beats) && !scope.trim().is_empty()).then_some(ScopeChosen { scope, basis: Some(basis) })
 }
 
 /// Fills in the version from the text that the model got, if exactly one version has that text.

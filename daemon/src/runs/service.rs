@@ -2,13 +2,14 @@ use prost::Message;
 use tianwen_proto::{
     Result,
     v1::{
-        BindRunRequest, ById, GiveFeedbackRequest, ListRunsRequest, ListRunsResponse, Receipt, RecordOutcomeRequest,
-        RecordTranscriptsRequest, RecordTranscriptsResponse, Run, RunDetail, Transcript, runs_server::Runs,
+        BindRunRequest, ById, CheckFilesResponse, Empty, Files, GiveFeedbackRequest, ListRunsRequest, ListRunsResponse,
+        Receipt, RecordFilesRequest, RecordOutcomeRequest, RecordTranscriptsRequest, RecordTranscriptsResponse, Run,
+        RunDetail, Totals, Transcript, runs_server::Runs,
     },
 };
 use tonic::Request;
 
-use super::{intake::Intake, query, rules};
+use super::{files, intake::Intake, query, rules};
 use crate::{
     engine::{Engine, Tx},
     service::{OWNER, Reply, Service, reply},
@@ -54,6 +55,22 @@ impl Runs for Service {
         reply(self.ingest(OWNER, request.into_inner().transcripts, false).await)
     }
 
+    async fn check_files(&self, request: Request<Files>) -> Reply<CheckFilesResponse> {
+        self.read(|view| {
+            let unchanged = request.get_ref().files.iter().map(|file| files::was_read(view, &self.engine.keys, file));
+            Ok(CheckFilesResponse { unchanged: unchanged.collect() })
+        })
+    }
+
+    async fn record_files(&self, request: Request<RecordFilesRequest>) -> Reply<Empty> {
+        let RecordFilesRequest { files, brought_news } = request.into_inner();
+        let rule = move |tx: &mut Tx| {
+            files::record(tx, &files, brought_news);
+            Ok(Empty {})
+        };
+        reply(self.engine.write(OWNER, rule).await)
+    }
+
     async fn record_outcome(&self, request: Request<RecordOutcomeRequest>) -> Reply<Receipt> {
         self.write(request, rules::record_outcome).await
     }
@@ -73,5 +90,9 @@ impl Runs for Service {
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         reply(self.blocking(move |engine| query::list(engine, request.get_ref())).await)
+    }
+
+    async fn sum_runs(&self, request: Request<ListRunsRequest>) -> Reply<Totals> {
+        reply(self.blocking(move |engine| query::sum(engine, request.into_inner())).await)
     }
 }

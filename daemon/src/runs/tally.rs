@@ -37,6 +37,11 @@ impl Tally {
         before.as_ref() != Some(known)
     }
 
+    /// Whether `mark` would bring nothing new.
+    pub fn has(&self, mark: &Mark) -> bool {
+        self.0.get(&mark.id).is_some_and(|known| !Self([(mark.id, known.clone())].into()).absorb(mark))
+    }
+
     /// Tool calls, and tokens by model. A span that encloses others repeats their usage, so only the innermost count.
     pub fn totals(&self) -> (Totals, Vec<Usage>) {
         let mut enclosing = HashSet::new();

@@ -1,11 +1,11 @@
 use serde::{Deserialize, Serialize};
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::v1::{
-    Binding, Failure, ItemsRecorded, Lease, Outcome, OutcomeRecorded, Purpose, Run, SkillUsed, SkillVersion, Totals,
-    Usage, event::Fact,
+    Binding, Failure, ItemsRecorded, Lease, Outcome, OutcomeRecorded, Purpose, Run, ScopeBasis, SkillUsed,
+    SkillVersion, Totals, Usage, event::Fact,
 };
 
-use super::tally::Tally;
+use super::{files::FILES, tally::Tally};
 use crate::{
     goals,
     state::{At, STATS},
@@ -17,6 +17,10 @@ pub const TALLIES: Table<Tally> = Table::new(11);
 pub const TIMELINE: Table<String> = Table::new(12);
 /// Ids of Runs that were met and that a drafter may see, by scope, Skill and first event.
 pub const MET_RUNS: Table<String> = Table::new(13);
+/// Run ids by parent and first event.
+pub const CHILDREN: Table<String> = Table::new(15);
+/// The ids of the Runs that have each landmark.
+pub const LANDMARKS: Table<Vec<String>> = Table::new(16);
 
 pub const MIXED: &str = "mixed";
 
@@ -24,6 +28,8 @@ pub const MIXED: &str = "mixed";
 pub struct RunState {
     pub binding: Binding,
     pub lease: Option<Lease>,
+    /// Without one, the scope is fixed.
+    pub scope_basis: Option<ScopeBasis>,
     pub started_us: i64,
     pub totals: Totals,
     pub usage: Vec<Usage>,
@@ -57,8 +63,9 @@ impl RunState {
 
     /// The Skill in force at a time: the last one used by then, or else the only one on offer.
     pub fn skill_at(&self, time_us: i64) -> SkillVersion {
-        let used = self.uses.iter().filter(|used| used.time_us <= time_us).max_by_key(|used| used.time_us);
-        match (used.and_then(|used| used.skill.as_ref()), self.binding.manifest.as_slice()) {
+        let uses = self.uses.iter().filter_map(|used| Some((used.time_us, used.skill.as_ref()?)));
+        let used = uses.filter(|(since, _)| *since <= time_us).max_by_key(|(since, skill)| (*since, &skill.name));
+        match (used.map(|(_, skill)| skill), self.binding.manifest.as_slice()) {
             (Some(skill), _) => self.version_of(&skill.name),
             (None, [only]) => only.clone(),
             _ => SkillVersion::default(),
@@ -101,6 +108,11 @@ impl RunState {
         (self.started_us, self.events.first().copied().unwrap_or_default())
     }
 
+    fn met_key(&self) -> Option<(String, String, u64)> {
+        let key = || (self.binding.scope.clone(), self.skill_at(i64::MAX).name, self.timeline_key().1);
+        (self.outcome() == Outcome::Met && self.teaches()).then(key)
+    }
+
     fn note_failure(&mut self, failure: &Failure, at: At) {
         let failure = Failure { sequence: at.sequence, time_us: or_now(failure.time_us, at), ..*failure };
         match self
@@ -125,19 +137,16 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
             });
         }
         Fact::ItemsRecorded(items) => change(view, &items.run_id, |view, run| add_items(view, run, items, at)),
-        Fact::OutcomeRecorded(recorded) => change(view, &recorded.run_id, |view, run| {
+        Fact::OutcomeRecorded(recorded) => change(view, &recorded.run_id, |_, run| {
             let failure = recorded.failure.map(|failure| Failure { sequence: at.sequence, ..failure });
             run.outcome = Some((at.sequence, OutcomeRecorded { failure, run_id: String::new(), ..recorded.clone() }));
-            if run.outcome() == Outcome::Met && run.teaches() {
-                let key = (&run.binding.scope, run.skill_at(i64::MAX).name, run.timeline_key().1);
-                view.put(&MET_RUNS, key, &recorded.run_id);
-            }
         }),
         Fact::FeedbackGiven(feedback) => change(view, &feedback.run_id, |_, run| {
             run.events.push(at.sequence);
             run.feedback = feedback.digest;
             feedback.failure.iter().for_each(|failure| run.note_failure(failure, at));
         }),
+        Fact::FilesRead(read) => read.files.iter().for_each(|file| view.put(&FILES, file.path.as_slice(), &file.state)),
         Fact::SignalRaised(signal) => view.update(&RUNS, &signal.run_id, |run| run.signals.push(signal.kind)),
         Fact::SignalWithdrawn(gone) => {
             view.update(&RUNS, &gone.run_id, |run| run.signals.retain(|kind| *kind != gone.kind))
@@ -149,14 +158,28 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
 fn add_items(view: &mut View, run: &mut RunState, items: &ItemsRecorded, at: At) {
     if let Some(binding) = &items.observed {
         (run.binding, run.started_us) = (binding.clone(), or_now(items.started_us, at));
+        if !binding.parent_run_id.is_empty() {
+            view.put(&CHILDREN, (&binding.parent_run_id, at.sequence), &items.run_id);
+        }
     } else if run.binding.observed && items.started_us != 0 {
         run.started_us = run.started_us.min(items.started_us);
+    }
+    if let Some(chosen) = &items.scope {
+        (run.binding.scope, run.scope_basis) = (chosen.scope.clone(), chosen.basis);
+    }
+    for landmark in &items.landmarks {
+        view.update(&LANDMARKS, landmark, |runs| runs.push(items.run_id.clone()));
     }
     run.events.push(at.sequence);
     (run.totals, run.usage) = view.update(&TALLIES, &items.run_id, |tally| {
         items.marks.iter().for_each(|mark| _ = tally.absorb(mark));
         tally.totals()
     });
+    if run.binding.observed {
+        let named = run.usage.iter().filter(|usage| !usage.model.is_empty());
+        let busiest = named.max_by_key(|usage| usage.input_tokens.saturating_add(usage.output_tokens));
+        run.binding.model = busiest.map(|usage| usage.model.clone()).unwrap_or_default();
+    }
     for tool in items.marks.iter().map(|mark| &mark.tool).filter(|tool| !tool.is_empty()) {
         if let Err(place) = run.tools.binary_search(tool) {
             run.tools.insert(place, tool.clone());
@@ -166,10 +189,11 @@ fn add_items(view: &mut View, run: &mut RunState, items: &ItemsRecorded, at: At)
     items.failures.iter().for_each(|failure| run.note_failure(failure, at));
 }
 
-/// Changes a Run, and keeps the timeline and the ledger's totals in step with it.
+/// Changes a Run, and keeps the lists of Runs and the ledger's totals in step with it.
 fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)) {
     let mut run = view.get(&RUNS, id).unwrap_or_default();
     let (old_key, old_totals, old_usage) = (run.timeline_key(), run.totals, run.usage.clone());
+    let old_met_key = run.met_key();
     edit(view, &mut run);
     let is = |outcome| i64::from(run.outcome() == outcome);
     run.totals = Totals {
@@ -185,6 +209,10 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
             view.remove(&TIMELINE, old_key);
         }
         view.put(&TIMELINE, run.timeline_key(), &id.to_owned());
+    }
+    if run.met_key() != old_met_key {
+        old_met_key.into_iter().for_each(|key| view.remove(&MET_RUNS, key));
+        run.met_key().into_iter().for_each(|key| view.put(&MET_RUNS, key, &id.to_owned()));
     }
     if (run.totals, &run.usage) != (old_totals, &old_usage) {
         view.update(&STATS, (), |stats| {

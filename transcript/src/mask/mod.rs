@@ -73,14 +73,17 @@ pub fn find(text: &str) -> Option<Secret> {
     Some(Secret { line: text[..hit.range.start].matches('\n').count() + 1, kind: hit.kind })
 }
 
-/// Masks every text, attribute and name, and leaves out the middle of any that is too long to store.
+/// Masks every text, attribute and name, and leaves out the middle of any that is too long to store. Ids and the scope
+/// must stay distinct, so they are left to the receiver.
 pub fn transcript(transcript: &mut Transcript) {
-    clean([&mut transcript.scope, &mut transcript.directory, &mut transcript.outcome_detail]);
+    let Transcript { directory, outcome_check, outcome_problem, outcome_detail, .. } = transcript;
+    clean([directory, outcome_check, outcome_problem, outcome_detail]);
     clean_attributes(&mut transcript.attributes);
     transcript.items.iter_mut().for_each(item);
 }
 
 pub(crate) fn item(item: &mut Item) {
+    clean([&mut item.place]);
     clean(item.usage.as_mut().map(|usage| &mut usage.model));
     match &mut item.content {
         Some(Content::Message(message)) => clean([&mut message.text]),

@@ -17,12 +17,12 @@ impl Trace {
             let (label, score) = (field(&["score.label", "label"]), field(&["score.value", "score"]));
             let broke = label.is_none() && score.is_none() && attributes.get("error.type").is_some();
             let outcome = if broke { Outcome::Inconclusive } else { outcome(name, label, score) };
-            // One failed evaluation fails the Run, whatever the others say.
-            let weight =
-                |outcome| [Outcome::Inconclusive, Outcome::Met, Outcome::NotMet].iter().position(|it| *it == outcome);
-            if weight(outcome) > weight(self.transcript.outcome()) {
-                self.transcript.set_outcome(outcome);
-                self.transcript.outcome_detail =
+            let run = &mut self.transcript;
+            if outcome.rank(name) > run.outcome().rank(&run.outcome_check) {
+                run.set_outcome(outcome);
+                run.outcome_check.clone_from(name);
+                run.outcome_problem = if outcome == Outcome::NotMet { "evaluation failed" } else { "" }.to_owned();
+                run.outcome_detail =
                     format!("{name}: {}", field(&["explanation"]).or(label).or(score).unwrap_or("broke"));
             }
         }

@@ -4,6 +4,7 @@
 //! in any order, in any number of requests, and more than once.
 
 mod attributes;
+mod bounds;
 mod conversation;
 mod evaluation;
 pub(crate) mod json;
@@ -14,21 +15,16 @@ use std::collections::HashMap;
 pub use opentelemetry_proto::tonic::{
     self as proto,
     collector::{
-        logs::v1::{
-            ExportLogsPartialSuccess, ExportLogsServiceRequest, ExportLogsServiceResponse,
-            logs_service_server::{LogsService, LogsServiceServer},
-        },
-        trace::v1::{
-            ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
-            trace_service_server::{TraceService, TraceServiceServer},
-        },
+        logs::v1::ExportLogsServiceRequest,
+        trace::v1::{ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse},
     },
 };
+use prost::Message;
 use proto::resource::v1::Resource;
 use tianwen_proto::{
     Context, Result,
     text::hex,
-    v1::{Item, SkillUse, Transcript, item::Content},
+    v1::{Item, ScopeBasis, SkillUse, Transcript, item::Content},
 };
 
 use self::attributes::Attributes;
@@ -51,22 +47,59 @@ const RUN_ATTRIBUTES: [&str; 9] = [
 const RESOURCE_ATTRIBUTES: usize = 32;
 const RESOURCE_ATTRIBUTE_BYTES: usize = 512;
 
+/// A scope from a span without a time ranks below all others, and above having none.
+const UNTIMED: i64 = i64::MAX - 1;
+const NO_REQUEST: &str = "the body is not an OTLP request";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Traces,
+    Logs,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mapped {
     /// One for each trace.
     pub transcripts: Vec<Transcript>,
+    /// One for each transcript.
+    pub arrivals: Vec<Arrival>,
     /// Spans without valid ids, and log records that belong to no trace.
     pub rejected: i64,
-    /// What to set in the instrumentation, when model calls came without their messages and tool calls.
-    pub missing: Option<&'static str>,
 }
 
-pub fn traces_from_json(body: &[u8]) -> Result<ExportTraceServiceRequest> {
-    json::traces(&input::text(body)).or_input("the body is not an OTLP trace request")
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Arrival {
+    /// Spans or log records.
+    pub records: i64,
+    pub content: ContentSeen,
 }
 
-pub fn logs_from_json(body: &[u8]) -> Result<ExportLogsServiceRequest> {
-    json::logs(&input::text(body)).or_input("the body is not an OTLP logs request")
+/// Whether model calls came with their messages and tool calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ContentSeen {
+    #[default]
+    NoModelCall,
+    /// With what to set in the instrumentation.
+    Missing(&'static str),
+    Present,
+}
+
+pub fn from_protobuf(signal: Signal, body: &[u8]) -> Result<Mapped> {
+    bounds::check_protobuf(body)?;
+    match signal {
+        Signal::Traces => ExportTraceServiceRequest::decode(body).map(traces),
+        Signal::Logs => ExportLogsServiceRequest::decode(body).map(logs),
+    }
+    .or_input(NO_REQUEST)
+}
+
+pub fn from_json(signal: Signal, body: &[u8]) -> Result<Mapped> {
+    bounds::check_json(body)?;
+    match signal {
+        Signal::Traces => json::traces(&input::text(body)).map(traces),
+        Signal::Logs => json::logs(&input::text(body)).map(logs),
+    }
+    .or_input(NO_REQUEST)
 }
 
 pub fn traces(request: ExportTraceServiceRequest) -> Mapped {
@@ -74,7 +107,7 @@ pub fn traces(request: ExportTraceServiceRequest) -> Mapped {
     for group in request.resource_spans {
         let resource = mapper.resource(group.resource);
         for span in group.scope_spans.into_iter().flat_map(|scope| scope.spans) {
-            match mapper.trace(&span.trace_id, is_id(&span.span_id, 8), &resource) {
+            match mapper.trace(&span.trace_id, is_id(&span.span_id, 8), span.start_time_unix_nano, &resource) {
                 Some(trace) => trace.add_span(span),
                 None => mapper.rejected += 1,
             }
@@ -88,14 +121,14 @@ pub fn logs(request: ExportLogsServiceRequest) -> Mapped {
     for group in request.resource_logs {
         let resource = mapper.resource(group.resource);
         for record in group.scope_logs.into_iter().flat_map(|scope| scope.log_records) {
-            let Some(trace) = mapper.trace(&record.trace_id, true, &resource) else {
+            let time = if record.time_unix_nano == 0 { record.observed_time_unix_nano } else { record.time_unix_nano };
+            let Some(trace) = mapper.trace(&record.trace_id, true, time, &resource) else {
                 mapper.rejected += 1;
                 continue;
             };
             let mut attributes = Attributes::from(record.attributes);
             let name =
                 Some(record.event_name).filter(|name| !name.is_empty()).or_else(|| attributes.take(&["event.name"]));
-            let time = if record.time_unix_nano == 0 { record.observed_time_unix_nano } else { record.time_unix_nano };
             let name = name.unwrap_or_else(|| "log".to_owned());
             trace.add_event(&parent(&record.span_id), time, name, attributes::text(record.body), attributes);
         }
@@ -125,9 +158,7 @@ struct Trace {
     /// The number of the resource that was last taken in.
     resource: usize,
     has_tool_spans: bool,
-    has_content: bool,
-    /// The setting that would have given a model call its content.
-    missing: Option<&'static str>,
+    arrival: Arrival,
 }
 
 impl Mapper {
@@ -140,7 +171,7 @@ impl Mapper {
         attributes
     }
 
-    fn trace(&mut self, id: &[u8], valid: bool, resource: &Attributes) -> Option<&mut Trace> {
+    fn trace(&mut self, id: &[u8], valid: bool, time_ns: u64, resource: &Attributes) -> Option<&mut Trace> {
         let key = id.try_into().ok().filter(|_| valid && is_id(id, 16))?;
         let at = *self.positions.entry(key).or_insert_with(|| {
             let transcript = Transcript { source: source("otlp", &hex(id)), ..Transcript::default() };
@@ -149,41 +180,63 @@ impl Mapper {
         });
         let trace = &mut self.traces[at];
         if std::mem::replace(&mut trace.resource, self.resources) != self.resources {
-            trace.describe(&mut resource.clone());
+            trace.describe(&mut resource.clone(), "", 0);
         }
+        trace.offer_scope(resource, micros(time_ns));
+        trace.arrival.records += 1;
         Some(trace)
     }
 
     fn finish(self) -> Mapped {
-        let missing = self.traces.iter().filter(|trace| !trace.has_content).find_map(|trace| trace.missing);
-        Mapped { transcripts: self.traces.into_iter().map(Trace::finish).collect(), rejected: self.rejected, missing }
+        let arrivals = self.traces.iter().map(|trace| trace.arrival).collect();
+        Mapped { transcripts: self.traces.into_iter().map(Trace::finish).collect(), arrivals, rejected: self.rejected }
     }
 }
 
 impl Trace {
-    /// Takes over the attributes that are about the Run.
-    fn describe(&mut self, attributes: &mut Attributes) {
+    /// Takes over the attributes that are about the Run, from a resource or from the span or event with this id.
+    fn describe(&mut self, attributes: &mut Attributes, id: &str, time_us: i64) {
         let mut attributes = attributes.take_under(&RUN_ATTRIBUTES);
         if let Some(name) = attributes.take(&["tianwen.skill.name"]) {
             let version = attributes.take(&["tianwen.skill.version"]).unwrap_or_default();
-            let id = format!("skill-{}", items::digest([&name, &version]));
+            let id = format!("skill-{}", items::digest([&name, &version, id]));
             let content = Some(Content::SkillUse(SkillUse { name, version, text: String::new() }));
-            self.transcript.items.push(Item { id, content, ..Item::default() });
+            self.transcript.items.push(Item { id, time_us, content, ..Item::default() });
         }
+        self.offer_scope(&attributes, time_us);
         for (key, value) in attributes.0 {
             self.transcript.attributes.entry(key).or_insert(value);
         }
     }
 
+    /// A trace may cross services, and it belongs to the one where it began.
+    fn offer_scope(&mut self, attributes: &Attributes, time_us: i64) {
+        let named = |key| attributes.get(key).filter(|name| name.contains(char::is_alphanumeric));
+        let stated = named("tianwen.scope");
+        let Some(scope) = stated.or_else(|| named("service.name")) else { return };
+        let basis = ScopeBasis { stated: stated.is_some(), time_us: if time_us == 0 { UNTIMED } else { time_us } };
+        let run = &mut self.transcript;
+        if run.scope_basis.is_none_or(|held| basis.rank(scope) > held.rank(&run.scope)) {
+            (run.scope, run.scope_basis) = (scope.to_owned(), Some(basis));
+        }
+    }
+
+    fn saw(&mut self, content: ContentSeen) {
+        self.arrival.content = self.arrival.content.max(content);
+    }
+
     fn finish(self) -> Transcript {
         let mut transcript = self.transcript;
-        let attributes = &mut transcript.attributes;
-        transcript.run_id = attributes.remove("tianwen.run_id").unwrap_or_default();
-        transcript.scope =
-            attributes.remove("tianwen.scope").or_else(|| attributes.get("service.name").cloned()).unwrap_or_default();
+        transcript.run_id = transcript.attributes.remove("tianwen.run_id").unwrap_or_default();
+        transcript.attributes.remove("tianwen.scope");
+        transcript.scope_basis.get_or_insert(ScopeBasis { stated: false, time_us: i64::MAX });
         if self.has_tool_spans {
             transcript.items.retain(|item| !matches!(&item.content, Some(Content::ToolCall(call)) if call.inferred));
         }
         Transcript { items: items::merge(transcript.items), ..transcript }
     }
+}
+
+fn micros(nanos: u64) -> i64 {
+    (nanos / 1_000) as i64
 }

@@ -6,9 +6,9 @@ use tianwen_proto::{
 };
 
 use super::{
-    Trace,
+    ContentSeen, Trace,
     attributes::Attributes,
-    conversation, parent,
+    conversation, micros, parent,
     proto::trace::v1::{Span, status::StatusCode},
 };
 use crate::items;
@@ -37,9 +37,9 @@ const BOILERPLATE: [&str; 11] = [
 
 impl Trace {
     pub(super) fn add_span(&mut self, span: Span) {
-        let (id, time_us) = (hex(&span.span_id), (span.start_time_unix_nano / 1_000) as i64);
+        let (id, time_us) = (hex(&span.span_id), micros(span.start_time_unix_nano));
         let mut attributes = Attributes::from(span.attributes);
-        self.describe(&mut attributes);
+        self.describe(&mut attributes, &id, time_us);
         self.take_evaluations(&attributes);
 
         let status = span.status.unwrap_or_default();
@@ -86,16 +86,17 @@ impl Trace {
         let time = time_ns.to_string();
         let values = attributes.0.iter().flat_map(|(key, value)| [key.as_str(), value]);
         let id = items::digest([span, &time, &name, &body].into_iter().chain(values));
-        self.describe(&mut attributes);
+        self.describe(&mut attributes, &id, micros(time_ns));
         self.take_evaluations(&attributes);
-        self.has_content |=
-            name.starts_with("gen_ai.") && (name.ends_with(".message") || name.starts_with("gen_ai.content."));
+        if name.starts_with("gen_ai.") && (name.ends_with(".message") || name.starts_with("gen_ai.content.")) {
+            self.saw(ContentSeen::Present);
+        }
         if !body.is_empty() {
             attributes.0.push(("output.value".to_owned(), body));
         }
         // Without its span, an event's tokens could not be told from the span's own.
         let usage = if span.is_empty() { None } else { take_usage(&mut attributes) };
-        let item = Item { id, parent_id: span.to_owned(), time_us: (time_ns / 1_000) as i64, usage, ..Item::default() };
+        let item = Item { id, parent_id: span.to_owned(), time_us: micros(time_ns), usage, ..Item::default() };
         self.add_step(item, name, None, attributes);
     }
 
@@ -146,10 +147,12 @@ impl Trace {
         let output =
             attributes.take(&["gen_ai.output.messages", "gen_ai.completion", "output.value"]).unwrap_or_default();
         let messages = conversation::messages(&input, &attributes);
+        let has_messages = !messages.is_empty();
         let (genai, openinference) = (attributes.get(OPERATION), attributes.get(KIND));
         if openinference == Some("LLM") || matches!(genai, Some("chat" | "text_completion" | "generate_content")) {
-            self.has_content |= !messages.is_empty() || !matches!(&*input, "" | "__REDACTED__");
-            self.missing = Some(if openinference.is_some() { OPENINFERENCE_SETTING } else { GENAI_SETTING });
+            let setting = if openinference.is_some() { OPENINFERENCE_SETTING } else { GENAI_SETTING };
+            let is_bare = !has_messages && matches!(&*input, "" | "__REDACTED__");
+            self.saw(if is_bare { ContentSeen::Missing(setting) } else { ContentSeen::Present });
         }
         for (id, content) in conversation::latest_turn(messages) {
             let (parent_id, time_us) = (item.id.clone(), item.time_us);
@@ -187,5 +190,7 @@ fn take_usage(attributes: &mut Attributes) -> Option<Usage> {
         "llm.token_count.prompt_details.cache_write",
     ]);
     let model = attributes.take(&["gen_ai.response.model", "gen_ai.request.model", "llm.model_name"]);
-    Some(items::usage(&model.unwrap_or_default(), input, output, [read, written]))
+    let cost = attributes.take(&["gen_ai.usage.cost", "llm.cost.total", "operation.cost"]);
+    let usage = items::usage(&model.unwrap_or_default(), input, output, [read, written]);
+    Some(items::costing(usage, cost.and_then(|dollars| dollars.parse().ok())))
 }

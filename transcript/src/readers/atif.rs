@@ -1,14 +1,12 @@
 //! The Agent Trajectory Interchange Format: one document of steps, with any sub-agents' inside it.
 
-use tianwen_proto::{
-    text::Word,
-    v1::{Outcome, Role, Source},
-};
+use tianwen_proto::v1::{Role, Source};
 
 use super::{
     Fields, Parsed, Reader,
     blocks::{role, spoken},
     chat::{canonical, text_of},
+    export,
 };
 use crate::{
     items,
@@ -84,9 +82,14 @@ fn add_trajectory(mut trajectory: Trajectory, parent: Option<Source>, out: &mut 
     let opening = steps.iter().position(|step| &*step.source == "agent").map_or(steps.len(), |at| at + 1);
     let names =
         [session_id.to_string(), trajectory_id.into(), canonical(agent), parent.clone().unwrap_or_default().session];
-    out.enter(FORMAT, &items::digest(names.into_iter().chain(steps[..opening].iter().map(Step::identity))));
-    out.run.parent = parent;
-    out.run.set_outcome(Outcome::from_word(&extra.at(&["tianwen", "outcome"]).text()).unwrap_or_default());
+    let own = extra.at(&["tianwen"]).get::<Fields>().unwrap_or_default();
+    let [run, result, source, own_parent] = ["run", "result", "source", "parent"].map(|key| own.first(&[key]));
+    if let Some(exported) = export::head(run, result, [source, own_parent]) {
+        out.begin(exported);
+    } else {
+        out.enter(FORMAT, &items::digest(names.into_iter().chain(steps[..opening].iter().map(Step::identity))));
+        out.run.parent = parent;
+    }
     out.attribute("session.id", &session_id);
     out.attribute("agent.name", &agent.at(&["name"]).text());
     out.attribute("agent.version", &agent.at(&["version"]).text());
@@ -104,16 +107,18 @@ fn add_step(id: &str, step: Step, model: &str, out: &mut Output) {
     out.time_us = step.timestamp.time_us();
     // What the format has no place for, as `atif::export` writes it.
     let own = step.extra.at(&["tianwen"]);
+    let own_id = Some(own.at(&["id"]).text()).filter(|id| !id.is_empty());
+    let id_of = |part: &str| own_id.clone().unwrap_or_else(|| format!("{id}{part}"));
     let role = role(&step.source).filter(|_| !own.at(&["notice"]).is_true());
     let role = role.filter(|role| *role != Role::User || out.run.parent.is_none()).unwrap_or(Role::Notice);
     match own.at(&["skill"]).text().as_str() {
-        "" => out.add(id, spoken(role, text_of(step.message))),
-        name => out.add(id, items::versioned_skill(name, &own.at(&["version"]).text(), &text_of(step.message))),
+        "" => out.add(id_of(""), spoken(role, text_of(step.message))),
+        name => out.add(id_of(""), items::versioned_skill(name, &own.at(&["version"]).text(), &text_of(step.message))),
     }
 
     let mut answers = step.observation.unwrap_or_default().results.0;
     for (index, call) in step.tool_calls.0.iter().enumerate() {
-        let id = format!("{id}.{index}");
+        let id = id_of(&format!(".{index}"));
         out.call(&id, &call.function_name, call.arguments.text());
         let named = answers
             .iter()
@@ -125,14 +130,12 @@ fn add_step(id: &str, step: Step, model: &str, out: &mut Output) {
         named.map(|at| answers.remove(at));
     }
     for (index, answer) in answers.iter().enumerate().filter(|_| step.tool_calls.0.is_empty()) {
-        out.add(format!("{id}.seen.{index}"), items::message(Role::Notice, text_of(answer.content)));
+        out.add(id_of(&format!(".seen.{index}")), items::message(Role::Notice, text_of(answer.content)));
     }
 
     let count = |path: &[&str]| step.metrics.at(path).count();
     let cache = [count(&["cached_tokens"]), count(&["extra", "cache_creation_input_tokens"])];
     let model = if step.model_name.is_empty() { model } else { &step.model_name };
-    out.add_usage(
-        format!("{id}.usage"),
-        items::usage(model, count(&["prompt_tokens"]), count(&["completion_tokens"]), cache),
-    );
+    let usage = items::usage(model, count(&["prompt_tokens"]), count(&["completion_tokens"]), cache);
+    out.add_usage(id_of(".usage"), items::costing(usage, step.metrics.at(&["cost_usd"]).number()));
 }

@@ -11,6 +11,7 @@ use crate::{
     items,
     json::{Raw, Text, shapes},
     output::{Output, source},
+    re,
 };
 
 pub(super) const FORMAT: &str = "claude-code";
@@ -39,6 +40,7 @@ shapes! {
         is_compact_summary: Raw<'a>,
         is_api_error_message: Raw<'a>,
         origin: Raw<'a>,
+        forked_from: Raw<'a>,
         #[serde(rename = "sourceToolUseID")]
         source_tool_use_id: Text<'a>,
         message: Option<Message<'a>>,
@@ -83,6 +85,8 @@ pub(super) struct ClaudeCode {
     main: bool,
     /// The id and Skill of each `Skill` call whose text has not come yet.
     skills: Vec<(String, String)>,
+    /// Since the session began or was last compacted, which is where a copy of its history can start.
+    has_landmark: bool,
 }
 
 impl Reader for ClaudeCode {
@@ -93,7 +97,10 @@ impl Reader for ClaudeCode {
             kind if is_bookkeeping(kind) => return Ok(()),
             kind => return Err(unknown_type(kind)),
         }
-        let id = if line.uuid.is_empty() { items::digest([record]) } else { line.uuid.to_string() };
+        // A line that was copied into a fork may have a new uuid.
+        let uuids = [line.forked_from.at(&["messageUuid"]).text(), line.uuid.to_string()];
+        let id = uuids.into_iter().find(|uuid| !uuid.is_empty()).unwrap_or_else(|| items::digest([record]));
+        self.has_landmark &= !line.is_compact_summary.is_true();
         // A sub-agent's "user" is the agent that started it.
         let person = !(line.is_sidechain.is_true() || line.is_meta.is_true() || line.is_compact_summary.is_true());
         if let Some(queued) = line.attachment.filter(|attachment| &*attachment.r#type == "queued_command") {
@@ -107,6 +114,10 @@ impl Reader for ClaudeCode {
             out.add(id, items::message(Role::Notice, line.content.text()));
             return Ok(());
         };
+        if !self.has_landmark && re!(r"^msg_(?:bdrk_|vrtx_)?01[A-Za-z0-9]{22}$").is_match(&message_id) {
+            self.has_landmark = true;
+            out.run.landmarks.push(message_id.to_string());
+        }
         let role = match &*line.r#type {
             "assistant" if !line.is_api_error_message.is_true() => Role::Assistant,
             "user" if person && is_human(line.origin) => Role::User,
@@ -152,7 +163,7 @@ impl ClaudeCode {
         if session.is_empty() {
             return out.in_run();
         } else if self.main || line.agent_id.is_empty() {
-            out.enter(FORMAT, session);
+            self.has_landmark &= !out.enter(FORMAT, session);
         } else if out.enter(FORMAT, &format!("{}/{}", &**session, &*line.agent_id)) {
             out.run.parent = source(FORMAT, session);
         }

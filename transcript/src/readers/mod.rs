@@ -6,6 +6,7 @@ mod chat;
 mod claude_code;
 mod codex;
 mod dsh;
+mod export;
 mod opencode;
 mod spans;
 mod swe_agent;
@@ -149,6 +150,7 @@ fn recognise(fields: &Fields) -> Option<(&'static str, Box<dyn Reader>)> {
         () if claude_code::recognises(fields) => (claude_code::FORMAT, Box::<claude_code::ClaudeCode>::default()),
         () if dsh::recognises(fields) => (dsh::FORMAT, Box::<dsh::Dsh>::default()),
         () if opencode::recognises(fields) => (opencode::FORMAT, Box::new(opencode::OpenCode)),
+        () if export::recognises(fields) => (export::FORMAT, Box::new(export::Export)),
         () if atif::recognises(fields) => (atif::FORMAT, Box::new(atif::Atif)),
         () if spans::recognises(fields) => (spans::FORMAT, Box::<spans::Spans>::default()),
         () if swe_agent::recognises_mini(fields) => (swe_agent::MINI_FORMAT, Box::new(swe_agent::SweAgent)),

@@ -44,6 +44,7 @@ shapes! {
         model: Text<'a>,
         time: Raw<'a>,
         tokens: Raw<'a>,
+        cost: Raw<'a>,
         error: Raw<'a>,
     }
 
@@ -157,7 +158,7 @@ fn add_message(message: &Message, out: &mut Output) {
     // Some versions leave reasoning out of the output, which shows in the total.
     let uncounted = count(&["total"]).saturating_sub(usage.input_tokens).saturating_sub(usage.output_tokens);
     usage.output_tokens += uncounted.min(count(&["reasoning"]));
-    out.add_usage(format!("{}.usage", &*message.id), usage);
+    out.add_usage(format!("{}.usage", &*message.id), items::costing(usage, message.cost.number()));
     out.add(
         format!("{}.error", &*message.id),
         items::message(Role::Notice, message.error.at(&["data", "message"]).text()),

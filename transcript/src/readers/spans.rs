@@ -2,11 +2,9 @@
 
 use std::mem;
 
-use prost::Message;
-
 use super::{Fields, Parsed, Reader, unknown_type};
 use crate::{
-    otlp::{self, ExportLogsServiceRequest, ExportTraceServiceRequest, Mapped, json},
+    otlp::{self, ContentSeen, ExportTraceServiceRequest, Mapped, Signal, json},
     output::Output,
 };
 
@@ -68,8 +66,7 @@ pub(super) fn may_be_protobuf(head: &[u8]) -> bool {
 }
 
 pub(super) fn read_protobuf(bytes: &[u8], out: &mut Output) {
-    let traces = ExportTraceServiceRequest::decode(bytes).ok().map(otlp::traces);
-    let mapped = traces.or_else(|| ExportLogsServiceRequest::decode(bytes).ok().map(otlp::logs));
+    let mapped = [Signal::Traces, Signal::Logs].into_iter().find_map(|signal| otlp::from_protobuf(signal, bytes).ok());
     if let Some(mapped) = mapped.filter(|mapped| !mapped.transcripts.is_empty()) {
         (out.report.format, out.place) = (FORMAT, "request 1".to_owned());
         add(mapped, out);
@@ -78,10 +75,12 @@ pub(super) fn read_protobuf(bytes: &[u8], out: &mut Output) {
 
 fn add(mapped: Mapped, out: &mut Output) {
     (0..mapped.rejected).for_each(|_| out.skip("a span or log record has no valid trace id or span id"));
-    for mut transcript in mapped.transcripts {
-        out.flush();
+    for (mut transcript, arrival) in mapped.transcripts.into_iter().zip(mapped.arrivals) {
+        if let ContentSeen::Missing(setting) = arrival.content {
+            out.report.missing_setting = Some(setting);
+        }
         let items = mem::take(&mut transcript.items);
-        out.run = transcript;
+        out.begin(transcript);
         items.into_iter().for_each(|item| out.push_placed(item));
     }
 }
