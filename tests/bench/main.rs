@@ -3,10 +3,13 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+mod spent;
 mod table;
 
 mod cli;
 mod goals;
+mod import;
+mod otlp;
 
 /// One file for each, whose `run` prints a table.
 const SECTIONS: &[(&str, fn())] = &[
@@ -14,6 +17,10 @@ const SECTIONS: &[(&str, fn())] = &[
     ("cli", cli::run),
     // Scheduling and showing a large graph.
     ("goals", goals::run),
+    // A gigabyte of logs.
+    ("import", import::run),
+    // Spans a second, beside MLflow.
+    ("otlp", otlp::run),
 ];
 
 fn main() {

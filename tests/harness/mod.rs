@@ -142,3 +142,10 @@ pub fn shared(name: &str) -> String {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(name);
     path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display())).display().to_string()
 }
+
+/// The interpreter of an environment under target/outside that has these packages.
+pub fn python(name: &str, packages: &[&str]) -> PathBuf {
+    let install = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/outside/install-python");
+    let ran = Ran::from(Command::new(install).arg(name).args(packages).output().unwrap()).exits(0);
+    Path::new(ran.stdout.trim()).join("python")
+}

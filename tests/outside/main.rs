@@ -4,4 +4,6 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod logs;
+mod otel_sdk;
 mod trajectories;
