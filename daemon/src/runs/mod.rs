@@ -2,7 +2,7 @@
 
 mod files;
 pub mod intake;
-mod query;
+pub mod query;
 pub mod rules;
 mod service;
 mod tally;
