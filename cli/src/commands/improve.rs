@@ -94,16 +94,19 @@ pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks
         ),
         (Some(problem), _) => labelled("Stopped", &format!("{problem}\n{}", problem.hint)),
         _ if !is_reached => labelled("Kept", &format!("{name} stays at {}", show::version(pointer))),
-        (None, Step::Discover) => labelled("Next", &format!("tianwen draft {name}")),
+        (None, Step::Discover) => labelled("Next", &setup.command("draft")),
         (None, Step::Draft) => {
             let best = candidate.as_ref().map_or("", |candidate| short(&candidate.id));
             labelled(
                 "Next",
-                &format!("read the best draft with `tianwen candidate show {best}`, then: tianwen evaluate {name}"),
+                &format!(
+                    "read the best draft with `tianwen candidate show {best}`, then: {}",
+                    setup.command("evaluate")
+                ),
             )
         }
-        (None, Step::Evaluate) => labelled("Next", &format!("tianwen shadow {name}")),
-        (None, _) => labelled("Next", &format!("tianwen promote {name}")),
+        (None, Step::Evaluate) => labelled("Next", &setup.command("shadow")),
+        (None, _) => labelled("Next", &setup.command("promote")),
     };
     if !context.json {
         out::say(&ending);

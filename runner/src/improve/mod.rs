@@ -7,6 +7,8 @@ mod discover;
 mod prove;
 mod setup;
 
+use std::collections::HashSet;
+
 use tianwen_proto::{
     Client, Problem, Result,
     text::short,
@@ -97,6 +99,10 @@ const ENDINGS: [&str; 8] = [
     "edited",
 ];
 
+fn has_passed_gate(evaluation: &Evaluation) -> bool {
+    evaluation.standing(Stage::Gate).verdict() == Verdict::Pass
+}
+
 impl<'a, O: Owner> Loop<'a, O> {
     pub async fn run(client: &'a Client, setup: &'a Setup, owner: &'a O) -> Result<Summary> {
         let folder = Folder::at(client, setup.skill.clone(), &setup.config.path);
@@ -133,7 +139,7 @@ impl<'a, O: Owner> Loop<'a, O> {
         };
         self.freeze().await?;
 
-        let evaluations = self.client.evaluations(&self.setup.skill).await?;
+        let evaluations = self.evaluations().await?;
         let unfinished = self.unfinished(&evaluations).await?;
         let chosen = match (offered, unfinished, edit) {
             _ if *until < Step::Evaluate => None,
@@ -145,15 +151,12 @@ impl<'a, O: Owner> Loop<'a, O> {
             }
             (None, None, None) => None,
         };
-        let is_begun = |id: &String| {
-            evaluations.iter().any(|one| one.plan().candidate_id == *id && one.plan().protocol_id == self.protocol_id)
-        };
-        if !chosen.as_ref().is_some_and(is_begun) {
-            if self.setup.options.resume_only {
-                let name = &self.setup.skill.name;
-                return Err(Problem::refused("not-passed", format!("no Candidate of `{name}` has passed the gate"))
-                    .hint(format!("tianwen evaluate {name}")));
-            }
+        let begun = evaluations.iter().find(|one| Some(&one.plan().candidate_id) == chosen.as_ref());
+        if self.setup.options.resume_only && !begun.is_some_and(has_passed_gate) {
+            let message = format!("no Candidate of `{}` has passed the gate", self.setup.skill.name);
+            return Err(Problem::refused("not-passed", message).hint(self.setup.command("evaluate")));
+        }
+        if begun.is_none() {
             self.estimate(chosen.is_none()).await?;
         }
         let candidate = match chosen {
@@ -192,18 +195,32 @@ impl<'a, O: Owner> Loop<'a, O> {
         Ok(())
     }
 
-    /// The Candidate of the newest Evaluation against the active version, if that can still lead to a Promotion.
+    /// Each Candidate's last Evaluation under this Protocol and against the active version, newest first.
+    async fn evaluations(&self) -> Result<Vec<Evaluation>> {
+        let (mut evaluations, mut candidates) = (self.client.evaluations(&self.setup.skill).await?, HashSet::new());
+        evaluations.reverse();
+        evaluations.retain(|one| {
+            let plan = one.plan();
+            plan.protocol_id == self.protocol_id
+                && plan.parent_version == self.summary.pointer.version
+                && candidates.insert(plan.candidate_id.clone())
+        });
+        Ok(evaluations)
+    }
+
+    /// The Candidate to go on with: the newest, or else one that has passed the gate, if it can still be promoted.
     async fn unfinished(&self, evaluations: &[Evaluation]) -> Result<Option<String>> {
-        let is_current = |one: &&Evaluation| {
-            one.plan().protocol_id == self.protocol_id && one.plan().parent_version == self.summary.pointer.version
-        };
-        let Some(newest) = evaluations.iter().rfind(is_current) else { return Ok(None) };
-        let can_go_on = matches!(
-            newest.verdict(),
-            (Verdict::Unspecified | Verdict::Pass, _) | (_, Reason::Outages | Reason::DidNotLoad)
-        );
-        let plan = newest.plan();
-        Ok((can_go_on && !self.was_released(&plan.candidate_version).await?).then(|| plan.candidate_id.clone()))
+        let newest = evaluations.first().filter(|_| !self.setup.options.resume_only);
+        for evaluation in newest.into_iter().chain(evaluations.iter().filter(|one| has_passed_gate(one))) {
+            let can_go_on = matches!(
+                evaluation.verdict(),
+                (Verdict::Unspecified | Verdict::Pass, _) | (_, Reason::Outages | Reason::DidNotLoad)
+            );
+            if can_go_on && !self.was_released(&evaluation.plan().candidate_version).await? {
+                return Ok(Some(evaluation.plan().candidate_id.clone()));
+            }
+        }
+        Ok(None)
     }
 
     async fn was_released(&self, version: &str) -> Result<bool> {

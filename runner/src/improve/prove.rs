@@ -88,7 +88,7 @@ impl<O: Owner> Loop<'_, O> {
     }
 
     async fn authorize(&self, report: &EvaluationReport) -> Result<()> {
-        let (evaluation, name) = (report.evaluation.clone().unwrap_or_default(), &self.setup.skill.name);
+        let evaluation = report.evaluation.clone().unwrap_or_default();
         if self
             .client
             .list_authorizations(&self.setup.skill)
@@ -111,7 +111,7 @@ impl<O: Owner> Loop<'_, O> {
                 "not-authorized",
                 format!("{} passed, but {why}", short(&evaluation.plan().candidate_id)),
             )
-            .hint(format!("to approve it: tianwen promote {name} --yes")));
+            .hint(format!("to approve it: {} --yes", self.setup.command("promote"))));
         }
         let (kind, evaluation_id) = (AuthorizationKind::Approval.into(), evaluation.plan().id.clone());
         self.client.authorize(AuthorizeRequest { kind, evaluation_id, ..Default::default() }).await.map(drop)

@@ -18,7 +18,7 @@ use crate::{
 
 pub struct Options {
     pub until: Step,
-    /// Goes on only with an Evaluation that has begun.
+    /// Goes on only with a Candidate that has passed the gate, so that `yes` comes after the results.
     pub resume_only: bool,
     /// A person's own version, to evaluate instead of drafting one.
     pub candidate: Option<PathBuf>,
@@ -87,6 +87,21 @@ impl Setup {
             max_pairs: self.config.max_pairs.unwrap_or_default(),
             evidence_class: self.runtime.evidence_class().into(),
         }
+    }
+
+    /// The command for another step, with the flags that keep it on the same Protocol and Candidate.
+    pub fn command(&self, step: &str) -> String {
+        let Options { candidate, runtime, drafter, model, .. } = &self.options;
+        let flags = [
+            ("--candidate", candidate.as_ref().and_then(|path| path.to_str())),
+            ("--runtime", runtime.as_deref()),
+            ("--drafter", drafter.as_deref()),
+            ("--provider", model.provider.as_deref()),
+            ("--base-url", model.base_url.as_deref()),
+            ("--model", model.model.as_deref()),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
+        shlex::try_join(["tianwen", step, &self.skill.name].into_iter().chain(given)).unwrap_or_default()
     }
 
     pub fn count(&self, split: Split) -> usize {
