@@ -4,6 +4,7 @@ use std::{
     io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
     path::Path,
+    pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -34,6 +35,8 @@ use crate::{
 const CHECK_LIMIT: Duration = Duration::from_secs(3_600);
 /// How long output is still read that a process left behind keeps open.
 const GRACE: Duration = Duration::from_millis(500);
+/// Ctrl-C reaches the command too, which gets this long to end by itself.
+const TIDY_UP: Duration = Duration::from_secs(3);
 
 pub struct Errand {
     pub command: Vec<String>,
@@ -51,7 +54,13 @@ pub struct Done {
 }
 
 impl Errand {
-    pub async fn run(&self, client: &Client, project: &Project) -> Result<Done> {
+    /// Once `cancelled` completes, what there is so far is recorded as an inconclusive Run, and its problem returned.
+    pub async fn run(
+        &self,
+        client: &Client,
+        project: &Project,
+        cancelled: impl Future<Output = Problem>,
+    ) -> Result<Done> {
         let check = self.check.as_deref().map(Check::command).transpose()?;
         if let Some(folder) = self.skill.as_ref().and_then(|name| Folder::new(client, project, name).ok()) {
             folder.register().await?;
@@ -74,7 +83,9 @@ impl Errand {
         let pins = process::scratch()?;
         for pinned in client.get_run(&run_id).await?.binding.unwrap_or_default().manifest {
             let dir = pins.path().join(&pinned.name);
-            skill::write(&dir, &client.get_version(&pinned.version).await?)?;
+            let files = client.get_version(&pinned.version).await?;
+            skill::write(&dir, &files)?;
+            command.env("TIANWEN_SKILL_FILE", dir.join(files.main().map_or("", |main| &main.path)));
             command.env("TIANWEN_SKILL_DIR", dir);
         }
 
@@ -82,7 +93,15 @@ impl Errand {
         let mut items =
             vec![item("command", Content::Step(Step { name: "command".to_owned(), input: line, ..Step::default() }))];
         let (mut input, mut output) = (vec![], vec![]);
-        let ended = self.execute(command, &mut input, &mut output).await;
+        let mut cancelled = pin!(cancelled);
+        let ended = {
+            let mut executing = pin!(self.execute(command, &mut input, &mut output));
+            let ended = unless(cancelled.as_mut(), executing.as_mut()).await;
+            if ended.is_err() {
+                _ = tokio::time::timeout(TIDY_UP, executing).await;
+            }
+            ended.flatten()
+        };
         let answer = String::from_utf8_lossy(&output);
         for (id, role, text) in
             [("input", Role::User, &String::from_utf8_lossy(&input)), ("answer", Role::Assistant, &answer)]
@@ -92,14 +111,13 @@ impl Errand {
         let transcripts = vec![Transcript { run_id: run_id.clone(), items, ..Transcript::default() }];
         client.record_transcripts(RecordTranscriptsRequest { transcripts }).await?;
 
-        let result = match &ended {
-            Ok(status) => self.judge(*status, check.as_ref(), &answer).await,
-            Err(problem) => RunResult::inconclusive(Ending::Abandoned, &problem.message),
-        };
-        let receipt = client
-            .record_outcome(RecordOutcomeRequest { run_id, result: Some(result.clone()), ..Default::default() })
-            .await?;
-        Ok(Done { receipt, result, exited_cleanly: ended?.success() })
+        let exited_cleanly = ended.as_ref().is_ok_and(ExitStatus::success);
+        let judged = async { unless(cancelled, self.judge(ended?, check.as_ref(), &answer)).await }.await;
+        let result =
+            judged.clone().unwrap_or_else(|problem| RunResult::inconclusive(Ending::Abandoned, &problem.message));
+        let receipt =
+            client.record_outcome(RecordOutcomeRequest { run_id, result: Some(result), ..Default::default() }).await?;
+        Ok(Done { receipt, result: judged?, exited_cleanly })
     }
 
     /// A terminal is left to the agent, which may be interactive. What comes or goes through a pipe is recorded.
@@ -125,7 +143,7 @@ impl Errand {
                 None => {}
             }
         };
-        let mut relay = std::pin::pin!(futures::future::maybe_done(relay));
+        let mut relay = pin!(futures::future::maybe_done(relay));
         let keep_relaying = async {
             relay.as_mut().await;
             std::future::pending().await
@@ -156,6 +174,14 @@ impl Errand {
             (_, Some(check)) => check.judge_within(CHECK_LIMIT, &SuiteTask::default(), answer, Path::new(".")).await,
         };
         RunResult { severe: self.severe, ..result.of_real_work(self.check.as_deref().unwrap_or_default()) }
+    }
+}
+
+async fn unless<T>(cancelled: impl Future<Output = Problem>, work: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        biased;
+        problem = cancelled => Err(problem),
+        done = work => Ok(done),
     }
 }
 

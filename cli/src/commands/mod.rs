@@ -89,7 +89,7 @@ impl Command {
 
     /// Whether it acts on Ctrl-C itself, instead of being dropped.
     pub fn minds_signals(&self) -> bool {
-        self.is_daemon() || matches!(self, Self::Goal(args) if args.minds_signals())
+        self.is_daemon() || matches!(self, Self::Run(_)) || matches!(self, Self::Goal(args) if args.minds_signals())
     }
 
     pub async fn run(self, context: &Context) -> Answer {

@@ -1,5 +1,7 @@
+use futures::FutureExt;
 use serde_json::json;
 use tianwen_proto::{
+    Problem,
     json::to_json,
     text::{Word, short},
     v1::Outcome,
@@ -7,7 +9,7 @@ use tianwen_proto::{
 use tianwen_runner::ordinary::Errand;
 
 use crate::{
-    Answer,
+    Answer, asked_to_end,
     context::Context,
     out::{self, Stream},
     show,
@@ -36,7 +38,8 @@ impl Args {
     pub async fn run(self, context: &Context) -> Answer {
         let Self { skill, check, severe, command } = self;
         let errand = Errand { command, skill, check, severe, keep_stdout_clear: context.json };
-        let done = errand.run(&context.client().await?, &context.project()?).await?;
+        let cancelled = asked_to_end().map(|()| Problem::refused("interrupted", "the Run was cancelled"));
+        let done = errand.run(&context.client().await?, &context.project()?, cancelled).await?;
         let (receipt, result) = (&done.receipt, &done.result);
         if context.json {
             out::json(&out::merged(
