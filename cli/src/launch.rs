@@ -20,21 +20,24 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// What a new daemon writes on stdout once it listens. Otherwise it writes its error there, as JSON.
 pub const READY: &str = "ready";
 
-/// A client that starts the daemon when none runs, now or later.
 pub async fn connect(home: &Home) -> Result<Client> {
-    let (client, home) = (start(home, &[]).await?, home.clone());
+    start(home, &[]).await
+}
+
+/// A client that starts the daemon with `arguments` when none runs, now or later.
+pub async fn start(home: &Home, arguments: &[String]) -> Result<Client> {
+    let (client, home, arguments) = (reach(home, arguments).await?, home.clone(), arguments.to_vec());
     Ok(client.reviving(move || {
-        let home = home.clone();
+        let (home, arguments) = (home.clone(), arguments.clone());
         Box::pin(async move {
             // A dying daemon's socket may accept for a moment longer.
             sleep(4 * POLL).await;
-            start(&home, &[]).await.map(drop)
+            reach(&home, &arguments).await.map(drop)
         })
     }))
 }
 
-/// Connects to the running daemon, or to one that is started with `arguments`.
-pub async fn start(home: &Home, arguments: &[String]) -> Result<Client> {
+async fn reach(home: &Home, arguments: &[String]) -> Result<Client> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         match Client::local(home).await {

@@ -55,8 +55,11 @@ impl Work for Service {
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseResponse> {
         let job_id = request.get_ref().job_id.clone();
-        let present: HashSet<_> = self.attendance.0.lock().iter().copied().collect();
-        let run_id = self.write(request, move |tx, request| rules::lease(tx, request, &present)).await?.into_inner().id;
+        // Read in the writer's turn, or a worker that came while this call waited would pass for a dead one.
+        let attendance = self.attendance.clone();
+        let present = move || attendance.0.lock().iter().copied().collect::<HashSet<_>>();
+        let run_id =
+            self.write(request, move |tx, request| rules::lease(tx, request, &present())).await?.into_inner().id;
         self.read(|view| {
             let binding = view.get(&RUNS, run_id).map(|run| run.binding);
             let is_over = match rules::is_goal(&job_id) {
