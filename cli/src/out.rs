@@ -14,12 +14,15 @@ pub fn plain(text: &str) -> String {
     for letter in text.replace("\r\n", "\n").chars() {
         match letter {
             '\n' | '\t' => shown.push(letter),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(letter.escape_unicode()),
-            _ if letter.is_control() => shown.extend(letter.escape_default()),
+            _ if is_command(letter) => shown.extend(letter.escape_default()),
             _ => shown.push(letter),
         }
     }
     shown
+}
+
+fn is_command(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,8 +56,16 @@ pub fn warn(text: &str) {
     Stream::Err.styled(&format!("warning: {text}"), Style::new().yellow());
 }
 
+/// JSON itself escapes only the first 32 control characters, and a terminal obeys others too.
 pub fn json(value: &Value) {
-    _ = writeln!(io::stdout(), "{value:#}");
+    let mut text = String::new();
+    for letter in format!("{value:#}").chars() {
+        match letter > '~' && is_command(letter) {
+            true => text += &format!("\\u{:04x}", u32::from(letter)),
+            false => text.push(letter),
+        }
+    }
+    _ = writeln!(io::stdout(), "{text}");
 }
 
 /// One object with the keys of both. Where they share one, the first has its way.

@@ -7,12 +7,17 @@ use tianwen_proto::{Result, text::excerpt, v1::Pair};
 use crate::{source::fold, table::Table};
 
 const COLUMNS: [&[&str]; 3] = [&["task", "task id", "id", "case"], &["parent", "baseline"], &["candidate"]];
+const SUMMARIES: [&str; 6] = ["total", "grand total", "average", "avg", "mean", "overall"];
 
 /// One pair for each task, in the order of a hash of its id: a file sorted by result must not decide the verdict.
 pub fn read(path: &Path) -> Result<Vec<(String, Pair)>> {
     let table = Table::read(path, &COLUMNS)?;
     let [task, parent, candidate] = COLUMNS.map(|names| table.column(names).unwrap_or_default());
-    let mut trials = HashMap::<&str, Vec<Pair>>::new();
+    let mut trials = HashMap::<String, (&str, Vec<Pair>)>::new();
+    if let Some(last) = table.rows.last().filter(|row| SUMMARIES.contains(&fold(&row.cells[task]).as_str())) {
+        let message = format!("`{}` looks like a summary of the rows above, and no task", last.cells[task]);
+        return Err(table.mistake(last, message).hint("remove the row, or move it up if it is a task"));
+    }
     for row in &table.rows {
         let score = |column: usize| {
             let cell = &row.cells[column];
@@ -26,10 +31,11 @@ pub fn read(path: &Path) -> Result<Vec<(String, Pair)>> {
         if row.cells[task].is_empty() {
             return Err(table.mistake(row, "this row names no task"));
         }
-        trials.entry(&row.cells[task]).or_default().push(Pair::scored(score(parent)?, score(candidate)?));
+        let id = row.cells[task].as_str();
+        trials.entry(fold(id)).or_insert((id, vec![])).1.push(Pair::scored(score(parent)?, score(candidate)?));
     }
-    let mut tasks: Vec<_> = trials.into_iter().map(|(id, trials)| (id.to_owned(), average(&trials))).collect();
-    tasks.sort_by_cached_key(|(id, _)| *blake3::hash(id.as_bytes()).as_bytes());
+    let mut tasks: Vec<_> = trials.into_values().map(|(id, trials)| (id.to_owned(), average(&trials))).collect();
+    tasks.sort_by_cached_key(|(id, _)| *blake3::hash(fold(id).as_bytes()).as_bytes());
     Ok(tasks)
 }
 

@@ -38,10 +38,12 @@ impl Command {
         match self {
             Self::List { name } => {
                 let skill = context.skill(&name)?;
-                client.pointer(&skill).await?;
+                let moves = client.moves(&skill).await?;
                 let (candidates, evaluations) = (client.candidates(&skill).await?, client.evaluations(&skill).await?);
-                let verdict =
-                    |one| newest(&evaluations, one).map(|evaluation| evaluation.verdict().0.word()).unwrap_or_default();
+                let verdict = |one: &Candidate| match moves.iter().rfind(|moved| moved.to().version == one.version) {
+                    Some(moved) if moved.to().ungated => "ungated".to_owned(),
+                    _ => newest(&evaluations, one).map(|evaluation| evaluation.verdict().0.word()).unwrap_or_default(),
+                };
                 let rows = candidates.iter().map(|one| {
                     let [id, version, parent] =
                         [&one.id, &one.version, &one.parent_version].map(|id| short(id).to_owned());
