@@ -6,13 +6,17 @@ mod harness;
 mod spent;
 mod table;
 
+mod arms;
 mod cli;
 mod goals;
+mod grpc;
 mod import;
 mod otlp;
 
 /// One file for each, whose `run` prints a table.
 const SECTIONS: &[(&str, fn())] = &[
+    // The API, beside etcd.
+    ("grpc", grpc::run),
     // A call of the binary.
     ("cli", cli::run),
     // Scheduling and showing a large graph.
@@ -21,6 +25,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("import", import::run),
     // Spans a second, beside MLflow.
     ("otlp", otlp::run),
+    // The overhead of an Evaluation.
+    ("arms", arms::run),
 ];
 
 fn main() {
