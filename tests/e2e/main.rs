@@ -4,8 +4,20 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod bad_input;
+mod crashes;
+mod daemon;
+mod demos;
+mod drafting;
+mod evaluation;
 mod example;
+mod gate_file;
 mod goal;
 mod goal_graph;
 mod import;
+mod improve;
+mod ledger;
 mod otlp;
+mod release;
+mod signals;
+mod work;

@@ -137,6 +137,14 @@ impl Ran {
     }
 }
 
+/// Every file under `dir`.
+pub fn files(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries
+        .flat_map(|entry| if entry.file_type().unwrap().is_dir() { files(&entry.path()) } else { vec![entry.path()] })
+        .collect()
+}
+
 /// A file of the corpus beside the checkout. A test that needs one fails without it.
 #[track_caller]
 pub fn shared(name: &str) -> String {

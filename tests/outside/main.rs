@@ -4,6 +4,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod gate;
 mod logs;
 mod otel_sdk;
 mod trajectories;
