@@ -5,11 +5,12 @@ use std::{
     io::{self, Write},
     net::SocketAddr,
     os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::FusedFuture};
 use tempfile::TempDir;
 use tianwen_ledger::Lock;
 use tianwen_proto::{
@@ -20,6 +21,7 @@ use tianwen_proto::{
 };
 use tokio::{
     net::{TcpListener, UnixListener},
+    runtime::Handle,
     task::JoinSet,
 };
 use tokio_stream::wrappers::UnixListenerStream;
@@ -133,24 +135,31 @@ impl Server {
         for listener in self.otlp {
             listeners.spawn(receiver.clone().serve(listener, stopping()).map(Ok));
         }
-        let upkeep = async {
-            while self.home.socket().exists() {
-                _ = tokio::time::timeout(FLUSH_EVERY, engine.flush_wanted.notified()).await;
-                let engine = engine.clone();
-                _ = tokio::task::spawn_blocking(move || engine.flush()).await;
-            }
-        };
+        let (flushed, socket) = (engine.clone(), self.home.socket());
+        let mut upkeep = tokio::task::spawn_blocking(move || keep_flushing(&flushed, &socket)).fuse();
         tokio::select! {
             () = stop => {}
             () = stopping() => {}
-            () = upkeep => {}
+            _ = &mut upkeep => {}
         }
 
         engine.stopping.send_replace(true);
         _ = fs::remove_file(self.home.socket());
         drop(self.socket_dir);
         _ = tokio::time::timeout(GRACE, listeners.join_all()).await;
+        engine.flush_wanted.notify_one();
+        if !upkeep.is_terminated() {
+            _ = upkeep.await;
+        }
         engine.close(writer)
+    }
+}
+
+/// Until the daemon stops or its home is removed. It keeps to one thread, since sled leaves much garbage on each.
+fn keep_flushing(engine: &Engine, socket: &Path) {
+    while socket.exists() && !*engine.stopping.borrow() {
+        _ = Handle::current().block_on(tokio::time::timeout(FLUSH_EVERY, engine.flush_wanted.notified()));
+        engine.flush();
     }
 }
 

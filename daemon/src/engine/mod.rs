@@ -26,8 +26,11 @@ use writer::{Command, Writer};
 
 use crate::state;
 
-/// The index is flushed in the background from this much on, and writers wait for it from eight times as much.
-const FLUSH_BYTES: usize = 2 << 20;
+/// The index is flushed in the background from this much on, and writers wait for it from four times as much. While
+/// sled takes a batch in, it needs many times the batch's size.
+const FLUSH_BYTES: usize = 512 << 10;
+/// When nothing else is going on, larger batches are worth their memory.
+const CATCH_UP_BYTES: usize = 16 << 20;
 /// Bounds a batch, and so how long its first command waits.
 const BATCH_COMMANDS: usize = 256;
 
@@ -135,10 +138,11 @@ impl Engine {
             commands.drain(..commands.len().min(BATCH_COMMANDS)).collect()
         };
         let unflushed = writer.commit(self, batch);
-        if unflushed >= 8 * FLUSH_BYTES {
-            self.flush();
-        } else if unflushed >= FLUSH_BYTES {
+        if unflushed >= FLUSH_BYTES {
             self.flush_wanted.notify_one();
+        }
+        if unflushed >= 4 * FLUSH_BYTES {
+            self.index.wait_for_flush();
         }
     }
 
@@ -196,7 +200,7 @@ pub fn catch_up(index: &Index, reader: &Reader, until: u64, bodies: Bodies) -> l
         let mut view = index.view();
         state::apply(&mut view, &decode(&stored)?);
         let changes = view.finish()?;
-        if index.commit(changes, (stored.sequence, stored.link)) >= 8 * FLUSH_BYTES { index.flush() } else { Ok(()) }
+        if index.commit(changes, (stored.sequence, stored.link)) >= CATCH_UP_BYTES { index.flush() } else { Ok(()) }
     })
 }
 

@@ -127,6 +127,11 @@ impl Index {
         Ok(())
     }
 
+    /// Returns once the flush that is under way, if any, has ended.
+    pub fn wait_for_flush(&self) {
+        drop(self.flush_turn.lock());
+    }
+
     /// Makes the next [`Index::open`] start afresh.
     fn distrust(&self, cause: impl ToString) -> Error {
         _ = fs::remove_file(self.dir.join(LAYOUT_FILE));

@@ -33,6 +33,10 @@ struct Hit {
 
 fn hits(text: &str) -> Vec<Hit> {
     let mut hits = Vec::new();
+    // Most fields are empty or an id.
+    if text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+        return hits;
+    }
     shapes::find(text, &mut hits);
     named::find(text, &mut hits);
     hits.sort_by_key(|hit| hit.range.start);
