@@ -43,12 +43,16 @@ impl Usage {
         }
     }
 
-    /// Folds this into the entry of its model in `by_model`, which stays sorted and keeps no empty entry.
+    /// Folds this into the entry of its model in `by_model`, which stays sorted and keeps no empty entry. A model's
+    /// calls without a price have an entry of their own.
     pub fn fold_into(&self, by_model: &mut Vec<Self>, with: fn(u64, u64) -> u64) {
-        let at = by_model.binary_search_by(|usage| usage.model.cmp(&self.model)).unwrap_or_else(|at| {
-            by_model.insert(at, Self { model: self.model.clone(), ..Self::default() });
-            at
-        });
+        let key = (&self.model, self.cost_micro_usd.is_some());
+        let at = by_model
+            .binary_search_by(|usage| (&usage.model, usage.cost_micro_usd.is_some()).cmp(&key))
+            .unwrap_or_else(|at| {
+                by_model.insert(at, Self { model: self.model.clone(), ..Self::default() });
+                at
+            });
         by_model[at].combine(self, with);
         by_model.retain(|usage| usage.input_tokens > 0 || usage.output_tokens > 0);
     }

@@ -102,9 +102,9 @@ fn bad_files_are_named_and_do_not_stop_the_others() {
     symlink("gone", world.path("logs/dangling")).unwrap();
     let ran = world.run(&["--json", "import", "logs"]).exits(0).says("a.jsonl, line 2: damaged JSON");
     let ran = ran.says("a.jsonl, line 3: unknown record type `novel`").says("cannot read logs/dangling");
-    let ran = ran.says("note-0.txt is not an agent's log").says("and 20 more");
+    let ran = ran.says("note-0.txt is not an agent's log").says("and 27 more");
     assert_eq!(counts(&ran.json(), ["tool_calls", "skipped_lines", "failed_files"]), [1, 2, 31]);
-    assert_eq!(ran.stderr.lines().count(), 14);
+    assert_eq!(ran.stderr.lines().count(), 7);
 
     world.write("b.jsonl", log("b", &[call("b")]));
     let ran = world

@@ -74,6 +74,10 @@ fn cached_tokens_count_once_in_any_spelling_and_cost_their_own_rate() {
     Sender::new(&world).send(&[chat(3, 1, 0, "house-model", 70)]);
     world.run(&["stats"]).says("$0.0012 and 70 tokens of unknown price");
     assert!(!world.run(&["runs", "show", &trace_id(3)]).says("price unknown").stdout.contains('$'));
+    let stated = json!({ "llm.model_name": "house-model", "llm.token_count.prompt": 9, "llm.cost.total": "0.5" });
+    Sender::new(&world).send(&[span(4, 1, 0, stated)]);
+    let by_model = world.json(&["stats"])["usage"].take();
+    assert_eq!([1, 2].map(|at| by_model[at]["cost_micro_usd"].as_u64()), [None, Some(500_000)]);
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use genai_prices::{PriceRequest, UsageKey};
 use tianwen_proto::v1::Usage;
 
+use crate::re;
+
 /// In millionths of a US dollar: what the source states, or else the price at `time_us` (0 means now). A model that
 /// the list lacks has no price, which is not the same as being free.
 pub fn price(usage: &Usage, time_us: i64) -> Option<u64> {
@@ -20,8 +22,11 @@ pub fn price(usage: &Usage, time_us: i64) -> Option<u64> {
             (UsageKey::CACHE_READ_TOKENS, usage.cache_read_tokens as f64),
             (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write_tokens as f64),
         ]);
-        // Under this provider a name may have another before it, as in `openai/gpt-4o`.
-        let mut request = PriceRequest::new(&usage.model, &tokens).with_provider_id("litellm");
+        // Bedrock's names have a form of their own. Under `litellm` a name may start with any provider's, as in
+        // `openai/gpt-4o`, or with none.
+        let is_bedrocks = re!(r"^(?:[a-z-]+\.)?(?:anthropic|amazon)\.").is_match(&usage.model);
+        let provider = if is_bedrocks { "aws" } else { "litellm" };
+        let mut request = PriceRequest::new(&usage.model, &tokens).with_provider_id(provider);
         if time_us > 0 {
             request = request.with_timestamp(UNIX_EPOCH + Duration::from_micros(time_us.unsigned_abs()));
         }
@@ -47,6 +52,11 @@ mod tests {
         for model in ["claude-sonnet-4-20250514", "anthropic/claude-sonnet-4-20250514"] {
             assert_eq!(price(&usage(model, 1_000, 10, [900, 60]), JULY_2025), Some(120 + 150 + 270 + 225));
         }
+    }
+
+    #[test]
+    fn a_name_in_bedrocks_form_is_known() {
+        assert!(price(&usage("us.anthropic.claude-sonnet-4-6", 1_000, 10, [0, 0]), 0).is_some());
     }
 
     #[test]

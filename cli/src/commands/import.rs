@@ -104,7 +104,7 @@ fn finish(context: &Context, mut imported: Imported, warnings: &mut Warnings) ->
         || {
             let files = format!("{} read, {} unchanged", count(imported.read.len(), "log"), imported.unchanged_files);
             match imported.added == Totals::default() {
-                true => format!("Nothing to count is new ({files})."),
+                true => format!("No new Runs, tool calls or tokens ({files})."),
                 false => {
                     format!("New: {} ({files})\nSee what recurs: tianwen ticket list", stats::describe(&imported.added))
                 }
@@ -144,11 +144,15 @@ impl Warnings {
         let problems = imported.failed.iter().chain(&imported.passed_over);
         let (others, unreadable): (Vec<_>, Vec<_>) = problems.partition(|problem| problem.reason == "not-a-log");
         let messages = |problems: Vec<&Problem>| problems.iter().map(ToString::to_string).collect();
-        for mut sort in [messages(others), lines, messages(unreadable), settings] {
+        // A runtime keeps many other files among its logs, so a few examples of those will do.
+        let few = if self.most < others.len() { 3 } else { self.most };
+        let sorts =
+            [(messages(others), few), (lines, self.most), (messages(unreadable), self.most), (settings, self.most)];
+        for (mut sort, most) in sorts {
             sort.retain(|warning| self.given.insert(warning.clone()));
-            sort.iter().take(self.most).for_each(|warning| out::warn(warning));
-            if sort.len() > self.most {
-                out::warn(&format!("and {} more of that sort; --verbose names them all", sort.len() - self.most));
+            sort.iter().take(most).for_each(|warning| out::warn(warning));
+            if sort.len() > most {
+                out::warn(&format!("and {} more of that sort; --verbose names them all", sort.len() - most));
             }
         }
     }

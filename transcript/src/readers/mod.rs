@@ -53,9 +53,9 @@ pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) ->
             .hint("docs/importing.md lists the formats that can be read")
     };
     match read {
-        Ok(()) if out.report.format.is_empty() => {
-            Err(no_log(out.report.notes.first().map_or_else(String::new, |note| format!(" ({note})"))))
-        }
+        Ok(()) if out.report.format.is_empty() => Err(no_log(
+            out.report.notes.first().map_or(" (it holds no whole record)".to_owned(), |note| format!(" ({note})")),
+        )),
         Ok(()) => Ok(out.report),
         Err(error) if error.get_ref().is_some_and(|cause| cause.is::<serde_json::Error>()) => {
             Err(no_log(format!(", or is damaged: {error}")))
