@@ -342,6 +342,7 @@ fn a_detached_goal_waits_for_its_answer_and_takes_feedback() {
     });
     let id = world.json(&["goal", "Spell abc", "--detach"])["goal_id"].as_str().unwrap().to_owned();
     let blocked = world.run(&["--json", "goal", "watch", &id]).exits(1).says("Which letters?").json();
+    world.run(&["goal", "watch", &id]).says("now: t2 a");
     assert_eq!((&blocked["hold"], &blocked["done"]), (&json!("question"), &json!(1)));
 
     world.json(&["goal", "answer", &id, "t1", "The first three"]);

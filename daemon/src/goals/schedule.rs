@@ -85,7 +85,8 @@ fn collide(one: &[Claim], other: &[Claim]) -> bool {
 /// Follows the binding of a Task's Run.
 pub fn begin(tx: &mut Tx, goal_id: &str, number: u32) {
     change(tx, goal_id, number, TaskStatus::Running);
-    if state(tx, goal_id).goal.notices == 0 {
+    let goal = state(tx, goal_id).goal;
+    if goal.busy_us == 0 && goal.running.len() == 1 {
         notice(tx, goal_id, Kind::Began, 0);
     }
 }

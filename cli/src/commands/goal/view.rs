@@ -47,7 +47,7 @@ fn charter(detail: &GoalDetail) -> Vec<String> {
     let time = |seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string();
     let of = |used: String, limit: u64, shown: String| if limit == 0 { used } else { format!("{used} of {shown}") };
     let totals = goal.spent.unwrap_or_default();
-    let spent = [
+    let mut spent = vec![
         of(used.tokens.to_string(), budget.tokens, budget.tokens.to_string()) + " tokens",
         of(
             money(totals.cost_micro_usd, totals.unpriced_tokens),
@@ -56,6 +56,10 @@ fn charter(detail: &GoalDetail) -> Vec<String> {
         ),
         of(time(used.seconds), budget.seconds, time(budget.seconds)),
     ];
+    // A runtime that reports no usage has not therefore been free.
+    if used.tokens == 0 && budget.micro_usd == 0 {
+        spent.remove(1);
+    }
     let criteria = (!charter.criteria.is_empty()).then(|| labelled("Criteria", &criteria(&charter.criteria)));
     let head = labelled("Goal", &format!("{}: {}", short(&goal.goal_id), charter.objective));
     [head].into_iter().chain(criteria).chain([labelled("Spent", &spent.join(", "))]).collect()
