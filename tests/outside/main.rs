@@ -7,4 +7,5 @@ mod harness;
 mod gate;
 mod logs;
 mod otel_sdk;
+mod acp_captures;
 mod trajectories;

@@ -17,7 +17,7 @@ use tianwen_proto::{
 use tianwen_transcript::{Report, atif, failure, merge, read_file};
 
 /// A file under `logs/`, named after its format, and its Runs, calls, errors, missing results and tokens.
-const LOGS: [(&str, [u64; 6]); 10] = [
+const LOGS: [(&str, [u64; 6]); 11] = [
     ("claude-code.jsonl", [1, 3, 1, 1, 100, 7]),
     ("codex.jsonl", [1, 3, 1, 1, 100, 7]),
     ("dsh.jsonl", [1, 3, 1, 1, 100, 7]),
@@ -28,6 +28,7 @@ const LOGS: [(&str, [u64; 6]); 10] = [
     ("mini-swe-agent.json", [1, 1, 1, 0, 100, 7]),
     ("otlp.json", [1, 1, 1, 0, 100, 7]),
     ("otel-flat.json", [1, 1, 1, 0, 100, 7]),
+    ("acp.jsonl", [1, 3, 1, 1, 100, 7]),
 ];
 
 fn log(name: &str) -> String {

@@ -140,15 +140,19 @@ fn result(Data { mut message, error, .. }: Data, out: &mut Output) {
         (message.content, message.is_error) = (inner.content, inner.is_error);
     }
     let text = message.content.into_text();
-    let last = text.trim_end().rsplit('\n').next().unwrap_or_default();
-    let exited_badly = re!(r"\[exit code: -?[1-9][0-9]*\]$").is_match(last);
+    let exited_badly = exited_badly(&text);
     if let Some(skill) = skill(&text) {
         out.add(format!("{}.skill", &*message.source.call_id), skill);
     }
     out.result(&message.source.call_id, text, message.is_error.is_true() || error.is_some() || exited_badly);
 }
 
-fn skill(text: &str) -> Option<Content> {
+pub(super) fn exited_badly(output: &str) -> bool {
+    let last = output.trim_end().rsplit('\n').next().unwrap_or_default();
+    re!(r"\[exit code: -?[1-9][0-9]*\]$").is_match(last)
+}
+
+pub(super) fn skill(text: &str) -> Option<Content> {
     let (name, rest) = text.strip_prefix("<skill_content name=\"")?.split_once('"')?;
     let body = rest.split_once("<skill_instructions>").and_then(|(_, body)| body.rsplit_once("</skill_instructions>"));
     Some(items::skill(name, body.map_or("", |(body, _)| body)))

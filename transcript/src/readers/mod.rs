@@ -1,5 +1,6 @@
 //! Recognises a log's format from its content, and drives that format's reader over its records.
 
+pub mod acp;
 mod atif;
 mod blocks;
 mod chat;
@@ -146,6 +147,7 @@ fn read_entry(json: &str, reader: &mut Option<Box<dyn Reader>>, out: &mut Output
 
 fn recognise(fields: &Fields) -> Option<(&'static str, Box<dyn Reader>)> {
     Some(match () {
+        () if acp::recognises(fields) => (acp::FORMAT, Box::<acp::Capture>::default()),
         () if codex::recognises(fields) => (codex::FORMAT, Box::<codex::Codex>::default()),
         () if claude_code::recognises(fields) => (claude_code::FORMAT, Box::<claude_code::ClaudeCode>::default()),
         () if dsh::recognises(fields) => (dsh::FORMAT, Box::<dsh::Dsh>::default()),

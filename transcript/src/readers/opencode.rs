@@ -211,7 +211,7 @@ fn add_part(row_id: &str, json: &str, message: &Message, out: &mut Output) -> Pa
 }
 
 /// A Skill's text is followed by two lines about its folder. Also gives what comes after those.
-fn skill(text: &str) -> Option<(Content, &str)> {
+pub(super) fn skill(text: &str) -> Option<(Content, &str)> {
     let footer = re!(r"\nBase directory for this skill: (.*)\nRelative paths in this skill.*").captures(text)?;
     let whole = footer.get(0)?;
     let body = re!(r"^<skill_content name=.*\n# Skill: .*").replace(&text[..whole.start()], "");
