@@ -1,5 +1,7 @@
 //! A scripted model behind a real OpenAI-compatible server on loopback.
 
+mod dialects;
+
 use std::{
     net::TcpListener,
     sync::{Arc, Mutex},
@@ -66,20 +68,24 @@ impl Model {
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let (asked, script) = (Arc::<Mutex<Vec<Asked>>>::default(), Arc::new(script));
-        let log = asked.clone();
-        let chat = async move |headers: HeaderMap, Json(body): Json<Value>| {
-            let asked = Asked { body, headers };
-            log.lock().unwrap().push(asked.clone());
-            tokio::task::spawn_blocking(move || respond(&asked, script(&asked))).await.unwrap()
+        let api = |as_chat: fn(Value) -> Value, respond: fn(&Asked, Reply) -> Response| {
+            let (log, script) = (asked.clone(), script.clone());
+            post(async move |headers: HeaderMap, Json(body): Json<Value>| {
+                let asked = Asked { body: as_chat(body), headers };
+                log.lock().unwrap().push(asked.clone());
+                tokio::task::spawn_blocking(move || respond(&asked, script(&asked))).await.unwrap()
+            })
         };
+        let routes = Router::new()
+            .route("/v1/chat/completions", api(|body| body, respond))
+            .route("/v1/responses", api(dialects::responses_as_chat, dialects::responses))
+            .route("/v1/messages", api(dialects::messages_as_chat, dialects::messages));
         let (stop, stopped) = oneshot::channel();
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async {
                 let listener = tokio::net::TcpListener::from_std(listener).unwrap();
-                tokio::spawn(
-                    axum::serve(listener, Router::new().route("/v1/chat/completions", post(chat))).into_future(),
-                );
+                tokio::spawn(axum::serve(listener, routes).into_future());
                 _ = stopped.await;
             });
             runtime.shutdown_background();
