@@ -6,9 +6,14 @@ use serde_json::Value;
 use tianwen_proto::v1::{Item, Role, item::Content};
 
 use super::{Fields, Parsed, Reader, blocks::spoken, dsh, opencode};
-use crate::{items, output::Output, re};
+use crate::{input, items, output::Output, re};
 
 pub(super) const FORMAT: &str = "acp";
+
+/// One line as an agent wrote it, or null.
+pub fn parse(line: &[u8]) -> Value {
+    serde_json::from_str(&input::text(line)).unwrap_or_default()
+}
 
 /// Turns the messages of one session into items.
 #[derive(Default)]
@@ -98,9 +103,10 @@ impl Session {
         for key in ["terminal_output", "terminal_output_delta"] {
             call.terminal += update["_meta"][key]["data"].as_str().unwrap_or_default();
         }
-        // While a call is pending, the model may still be writing its arguments.
+        // A pending call may come before the model has written its arguments.
         let (status, arguments) = (&update["status"], arguments(&call.fields));
-        let is_settled = !update["sessionUpdate"].is_string() || status.is_string() && status != "pending";
+        let is_blank = call.fields["rawInput"].as_object().is_some_and(|input| input.keys().all(|key| key == "cwd"));
+        let is_settled = !is_blank || update["sessionUpdate"].is_null() || status.is_string() && status != "pending";
         let id = if call.namesakes == 0 { id.to_owned() } else { format!("{id}.{}", call.namesakes) };
         let mut found = Vec::new();
         if is_settled && !mem::replace(&mut call.announced, true) {

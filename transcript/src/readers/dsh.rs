@@ -1,6 +1,6 @@
 //! DeepSeek Harness's session logs, versions 3 and 4: a header, then one event to a line.
 
-use tianwen_proto::v1::{Role, item::Content};
+use tianwen_proto::v1::{Role, Step, item::Content};
 
 use super::{
     Fields, Parsed, Reader,
@@ -120,6 +120,11 @@ impl Reader for Dsh {
             "tool/call" => {
                 let call = data()?;
                 out.call(&call.call_id, &call.name, call.arguments.text());
+            }
+            "request/header" => {
+                let tools = items::digest([line.data.at(&["header", "tools"]).json()]);
+                let step = Step { name: "tools".to_owned(), input: tools.clone(), ..Step::default() };
+                out.add(tools, Content::Step(step));
             }
             "tool/result" => result(data()?, out),
             "turn/end" => out.add(
