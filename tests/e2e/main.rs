@@ -10,6 +10,7 @@ mod daemon;
 mod demos;
 mod drafting;
 mod evaluation;
+mod acp;
 mod example;
 mod gate_file;
 mod goal;

@@ -5,6 +5,7 @@ pub mod desk;
 pub mod model;
 pub mod otlp;
 pub mod stored;
+pub mod triage;
 
 use std::{
     fs,

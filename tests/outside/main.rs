@@ -7,5 +7,6 @@ mod harness;
 mod gate;
 mod logs;
 mod otel_sdk;
+mod acp;
 mod acp_captures;
 mod trajectories;

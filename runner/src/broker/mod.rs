@@ -95,6 +95,11 @@ impl Broker {
         &self.policy.workspace
     }
 
+    /// False where the user agreed to go on without a sandbox, and there is none.
+    pub fn confines(&self) -> bool {
+        self.sandbox(&self.rules).is_ok_and(|sandbox| sandbox != Sandbox::Off)
+    }
+
     /// The `TMPDIR` of its processes, which no other broker's can read.
     pub fn temp(&self) -> PathBuf {
         self.private.path().join("tmp")

@@ -35,6 +35,25 @@ pub enum Failure {
     Fatal(Problem),
 }
 
+impl Failure {
+    /// From the words in which another agent passes on its model's error.
+    pub fn reported(error: &str, sign_in: &str) -> Self {
+        const NO_LOGIN: &[&str] =
+            &[" 401", "api key", "api-key", "api_key", "authenticat", "credential", "unauthorized"];
+        let (words, cause) = (error.to_lowercase(), excerpt(error, 500));
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        match () {
+            () if says(OVERFLOW) => Self::Overflow(cause),
+            () if says(&["rate limit", "rate_limit", " 429"]) && !says(&["insufficient_quota"]) => Self::Outage(cause),
+            () if says(NO_QUOTA) => {
+                Self::Fatal(Problem::input(cause).hint("add credit with the provider, or use another"))
+            }
+            () if says(NO_LOGIN) => Self::Fatal(Problem::input(cause).hint(sign_in)),
+            () => Self::Outage(cause),
+        }
+    }
+}
+
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
         match failure {

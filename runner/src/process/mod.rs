@@ -6,7 +6,12 @@
 mod watcher;
 
 use std::{
-    collections::HashSet, fmt, fs, io, os::unix::process::ExitStatusExt, pin::pin, process::Stdio, time::Duration,
+    collections::HashSet,
+    fmt, fs, io,
+    os::unix::process::ExitStatusExt,
+    pin::pin,
+    process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -46,6 +51,12 @@ pub enum End {
     TimedOut(Duration),
     /// It was stopped for printing more than [`OUTPUT_BYTES`] on stdout.
     Flooded,
+}
+
+impl From<ExitStatus> for End {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or(Self::Signalled(status.signal().unwrap_or_default()), Self::Exited)
+    }
 }
 
 impl fmt::Display for End {
@@ -142,10 +153,7 @@ impl Confined {
             };
             tree.end();
             let _ = timeout(GRACE, async { tokio::join!(pipes, child.wait()) }).await;
-            match status.transpose()? {
-                Some(status) => status.code().map_or(End::Signalled(status.signal().unwrap_or_default()), End::Exited),
-                None => End::TimedOut(limit),
-            }
+            status.transpose()?.map_or(End::TimedOut(limit), End::from)
         };
         tree.forget();
         let end = if stdout.len() > OUTPUT_BYTES { End::Flooded } else { end };
@@ -155,7 +163,7 @@ impl Confined {
     }
 }
 
-async fn keep_tail(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
+pub(crate) async fn keep_tail(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
     while pipe.read_buf(kept).await.is_ok_and(|bytes| bytes > 0) {
         if kept.len() > 2 * OUTPUT_BYTES {
             kept.drain(..OUTPUT_BYTES);

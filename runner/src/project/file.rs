@@ -21,6 +21,7 @@ use crate::{
     agent::McpConfig,
     check::Check,
     model::{self, ModelChoice, ModelConfig, Provider},
+    runtime::{AcpConfig, Preset},
     source::{self, Lines, list, place},
 };
 
@@ -47,6 +48,9 @@ struct Sections {
 struct RuntimeSection {
     kind: Text,
     command: Option<Spanned<Value>>,
+    preset: Option<Text>,
+    args: Option<Spanned<Vec<String>>>,
+    env: Option<Spanned<BTreeMap<String, String>>>,
     provider: Option<Text>,
     base_url: Option<Text>,
     model: Option<Text>,
@@ -151,7 +155,29 @@ impl Reader<'_> {
         let misplaced = |span, kind| {
             self.mistake(span, format!("this key is not for a `{kind}` runtime"), "remove it, or change the `kind`")
         };
+        let acp_keys = [
+            section.preset.as_ref().map(Spanned::span),
+            section.args.as_ref().map(Spanned::span),
+            section.env.as_ref().map(Spanned::span),
+        ];
         let kind = match (section.kind.get_ref().trim().to_lowercase().as_str(), &section.command) {
+            ("acp", _) => match model_keys.into_iter().flatten().next() {
+                Some(key) => {
+                    return Err(self.mistake(
+                        key,
+                        "this key is not for an `acp` runtime",
+                        "choose the model in the agent's own settings, or with `args` or `env`",
+                    ));
+                }
+                None => RuntimeKind::Acp(Box::new(self.acp(&section)?)),
+            },
+            (kind @ ("command" | "model"), _) if let Some(key) = acp_keys.iter().flatten().next().cloned() => {
+                return Err(self.mistake(
+                    key,
+                    format!("this key is not for a `{kind}` runtime"),
+                    r#"remove it, or write kind = "acp""#,
+                ));
+            }
             ("command", Some(command)) => match model_keys.into_iter().flatten().next() {
                 Some(key) => return Err(misplaced(key, "command")),
                 None => RuntimeKind::Command(self.command(command)?),
@@ -164,7 +190,7 @@ impl Reader<'_> {
             ("model", None) => RuntimeKind::Model(self.model(&section)?),
             (other, _) => {
                 let message = format!("`{other}` is no kind of runtime");
-                return Err(self.mistake(section.kind.span(), message, r#"write "command" or "model""#));
+                return Err(self.mistake(section.kind.span(), message, r#"write "command", "model" or "acp""#));
             }
         };
         let timeout = self.number(&section.timeout, "timeout", 0.001, LONGEST_TIMEOUT_SECONDS)?;
@@ -172,6 +198,17 @@ impl Reader<'_> {
         let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64);
         let writable = self.paths(&section.writable)?;
         Ok(RuntimeConfig { kind, timeout, parallel: parallel.unwrap_or(DEFAULT_PARALLEL), writable })
+    }
+
+    fn acp(&self, section: &RuntimeSection) -> Result<AcpConfig> {
+        let preset = self.parse(&section.preset, Preset::named)?.unwrap_or_default();
+        let mut command = section.command.as_ref().map_or(Ok(preset.command.clone()), |words| self.command(words))?;
+        if command.is_empty() {
+            let hint = r#"add one, as in preset = "opencode" or command = ["agent", "--acp"]"#;
+            return Err(self.mistake(section.kind.span(), "this runtime has no `preset` and no `command`", hint));
+        }
+        command.extend(section.args.clone().map(Spanned::into_inner).unwrap_or_default());
+        Ok(AcpConfig { preset, command, env: section.env.clone().map(Spanned::into_inner).unwrap_or_default() })
     }
 
     fn command(&self, command: &Spanned<Value>) -> Result<Vec<String>> {

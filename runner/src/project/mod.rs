@@ -14,7 +14,7 @@ pub(crate) use scope::{history_of, real};
 use serde::Deserialize;
 use tianwen_proto::{Problem, Result};
 
-use crate::{agent::McpConfig, check::Check, model::ModelConfig, source::list};
+use crate::{agent::McpConfig, check::Check, model::ModelConfig, runtime::AcpConfig, source::list};
 
 pub const FILE_NAME: &str = "tianwen.toml";
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -70,6 +70,7 @@ pub struct RuntimeConfig {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RuntimeKind {
+    Acp(Box<AcpConfig>),
     /// The program and its arguments.
     Command(Vec<String>),
     Model(ModelConfig),

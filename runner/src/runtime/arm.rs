@@ -48,8 +48,8 @@ impl Runtime {
         let mut items = tianwen_transcript::merge(items.take());
         items.retain(|item| worked.stop.is_none() || item.id != "skill");
         let answered_by = items.iter().find_map(|item| item.usage.as_ref()).map(|usage| &usage.model);
-        let context_digest = match self.is_model() && judged.is_some() {
-            true => digest(&json!([self.digest, task.spec.input, answered_by])).as_bytes().to_vec(),
+        let context_digest = match (self.is_model() || !worked.context.is_null()) && judged.is_some() {
+            true => digest(&json!([self.digest, task.spec.input, answered_by, worked.context])).as_bytes().to_vec(),
             false => Vec::new(),
         };
         Attempt { items, result: judged.unwrap_or_else(|| worked.result()), context_digest, stop: worked.stop }
@@ -60,7 +60,7 @@ impl Runtime {
         // With nothing to confine, a plain model runs on any system.
         let unconfined = self.isolation.unconfined || !self.acts();
         let policy = Policy { workspace: workspace.path().to_owned(), unconfined, ..self.isolation.clone() };
-        let worked = self.perform(&Broker::new(policy.clone())?, assignment, self.acts()).await;
+        let worked = self.perform(&Broker::new(policy.clone())?, assignment, true).await;
         if worked.ending != Ending::Completed {
             return Ok((worked, None));
         }

@@ -3,14 +3,18 @@
 //! An agent that starts and then crashes or overruns has failed. An outage, or a failure to start, says nothing about
 //! the Skill and is inconclusive.
 
+mod acp;
 mod arm;
 mod command;
 
 use std::{
+    cell::RefCell,
     path::PathBuf,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use acp::Acp;
+pub use acp::{AcpConfig, Preset};
 pub use arm::Attempt;
 use command::Program;
 use genai::chat::ChatMessage;
@@ -52,6 +56,7 @@ pub struct Runtime {
 
 #[derive(Clone)]
 enum Agent {
+    Acp(Box<Acp>),
     Command(Program),
     Model(agent::Agent),
     Scripted(fn(system: &str, input: &str) -> String),
@@ -81,6 +86,8 @@ pub struct Worked {
     /// The particulars.
     pub detail: String,
     pub over_budget: bool,
+    /// What an ACP agent showed of its first request, without the Skills.
+    pub context: Value,
     /// Why no further assignment can work either, such as a wrong key or a missing program.
     pub stop: Option<Problem>,
 }
@@ -89,6 +96,7 @@ impl Runtime {
     /// Fails if the program, its script or the model's key is missing. `choice` bears on a model runtime only.
     pub fn new(project: &Project, name: &str, config: &RuntimeConfig, choice: &ModelChoice) -> Result<Self> {
         let agent = match &config.kind {
+            RuntimeKind::Acp(config) => Acp::new(project, config).map(Box::new).map(Agent::Acp),
             RuntimeKind::Command(words) => Program::new(project, words).map(Agent::Command),
             RuntimeKind::Model(model) => Model::new(model, choice).map(|model| Agent::model(project, model)),
         };
@@ -111,6 +119,7 @@ impl Runtime {
 
     fn of(project: &Project, name: &str, agent: Agent, config: &RuntimeConfig) -> Result<Self> {
         let settings = match &agent {
+            Agent::Acp(agent) => agent.settings(),
             Agent::Command(program) => program.settings()?,
             Agent::Model(agent) if config.has_tools() => {
                 json!([
@@ -165,6 +174,7 @@ impl Runtime {
     /// Its kind and name, such as `command:default`.
     pub fn label(&self) -> String {
         let kind = match self.agent {
+            Agent::Acp(_) => "acp",
             Agent::Command(_) => "command",
             Agent::Model(_) => "model",
             Agent::Scripted(_) => "scripted",
@@ -172,10 +182,10 @@ impl Runtime {
         format!("{kind}:{}", self.name)
     }
 
-    /// Empty for a command, which does not say.
+    /// Empty for a program, which does not say.
     pub fn model(&self) -> String {
         match &self.agent {
-            Agent::Command(_) => String::new(),
+            Agent::Acp(_) | Agent::Command(_) => String::new(),
             Agent::Model(agent) => agent.model.name().to_owned(),
             Agent::Scripted(_) => "scripted".to_owned(),
         }
@@ -183,7 +193,7 @@ impl Runtime {
 
     /// True for the scripted model too.
     pub fn is_model(&self) -> bool {
-        !matches!(self.agent, Agent::Command(_))
+        !matches!(self.agent, Agent::Acp(_) | Agent::Command(_))
     }
 
     /// Of the settings that bear on results, and of the project's files that the command names.
@@ -210,15 +220,18 @@ impl Runtime {
 
     /// Has the agent work in the broker's workspace. Dropping the future ends all that it started.
     pub async fn work(&self, broker: &Broker, assignment: Assignment<'_>) -> Worked {
-        self.perform(broker, assignment, true).await
+        self.perform(broker, assignment, false).await
     }
 
-    async fn perform(&self, broker: &Broker, assignment: Assignment<'_>, with_tools: bool) -> Worked {
+    async fn perform(&self, broker: &Broker, assignment: Assignment<'_>, is_arm: bool) -> Worked {
         match &self.agent {
+            Agent::Acp(agent) => {
+                agent.work(broker, assignment, &self.writable, is_arm).await.unwrap_or_else(Worked::stopped)
+            }
             Agent::Command(program) => {
                 program.work(broker, assignment, &self.writable).await.unwrap_or_else(Worked::stopped)
             }
-            Agent::Model(agent) if with_tools => agent.work(broker, assignment).await,
+            Agent::Model(agent) if self.tools || !is_arm => agent.work(broker, assignment).await,
             Agent::Model(agent) => agent.answer(assignment).await,
             Agent::Scripted(script) => agent::conclude(
                 Reply { text: script(assignment.system, assignment.prompt), ..Reply::default() },
@@ -243,10 +256,17 @@ impl Runtime {
                 let (workspace, grants) = (process::scratch()?, Grants { read: true, ..Grants::default() });
                 let broker =
                     Broker::new(Policy { workspace: workspace.path().to_owned(), grants, ..self.isolation.clone() })?;
-                let question = Assignment { run_id: "", system, prompt, skills: &[], limit: timeout, on_item: &drop };
+                let items = RefCell::new(Vec::new());
+                let on_item = &|item| items.borrow_mut().push(item);
+                let question = Assignment { run_id: "", system, prompt, skills: &[], limit: timeout, on_item };
                 let Worked { answer, ending, problem, detail, stop, .. } = self.work(&broker, question).await;
                 if ending == Ending::Completed {
-                    return Ok(Reply { text: answer, ..Reply::default() });
+                    let calls = tianwen_transcript::merge(items.take()).into_iter().filter_map(|item| item.usage);
+                    let usage = calls.reduce(|mut sum, more| {
+                        sum.combine(&more, u64::saturating_add);
+                        sum
+                    });
+                    return Ok(Reply { text: answer, usage, truncated: !problem.is_empty(), ..Reply::default() });
                 }
                 let reason = if ending == Ending::Outage { "outage" } else { "" };
                 Err(stop

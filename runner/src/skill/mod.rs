@@ -110,6 +110,12 @@ pub fn files(path: impl AsRef<Path>) -> Result<SkillFiles> {
     validated(home, SkillFiles { files: walk(home)? })
 }
 
+/// The `name` in its front matter.
+pub(crate) fn declared_name(files: &SkillFiles) -> Option<String> {
+    let name = front_matter(Path::new(MAIN), files).ok()?.get("name")?.as_str()?.trim().to_owned();
+    Some(name).filter(|name| !name.is_empty())
+}
+
 /// Writes the files into `dir`, which should be new.
 pub fn write(dir: impl AsRef<Path>, files: &SkillFiles) -> Result<()> {
     files.validate()?;
