@@ -4,13 +4,13 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod acp;
 mod bad_input;
 mod crashes;
 mod daemon;
 mod demos;
 mod drafting;
 mod evaluation;
-mod acp;
 mod example;
 mod gate_file;
 mod goal;

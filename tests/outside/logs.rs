@@ -10,7 +10,7 @@ fn check_counts(folder: &str) -> usize {
     let (header, rows) = table.split_once('\n').unwrap();
     let rows = rows.lines().map(|row| header.split('\t').zip(row.split('\t')).collect::<BTreeMap<_, _>>());
     let mut checked = 0;
-    for mut row in rows.filter(|row| row["format"] != "acp") {
+    for mut row in rows {
         let (world, file) = (World::new(), shared(&format!("{folder}/{}", row["file"])));
         row.retain(|column, count| !["file", "format"].contains(column) && !count.is_empty());
         let mut added = world.json(&["import", &file]);
@@ -32,7 +32,7 @@ fn public_logs_give_the_expected_counts() {
 
 #[test]
 fn logs_of_real_runtimes_give_the_expected_counts() {
-    assert_eq!(check_counts("corpus/runtime-logs"), 32);
+    assert_eq!(check_counts("corpus/runtime-logs"), 53);
 }
 
 #[test]

@@ -4,9 +4,8 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod acp;
 mod gate;
 mod logs;
 mod otel_sdk;
-mod acp;
-mod acp_captures;
 mod trajectories;
