@@ -10,6 +10,7 @@ mod rank;
 mod skill_files;
 mod standing;
 pub mod text;
+mod ticket;
 mod totals;
 
 pub use client::{Client, Transport, all_pages, new_key};

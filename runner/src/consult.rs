@@ -1,12 +1,12 @@
 //! One question to a runtime, asked at most once. The call is a Run, so its cost shows and its answer is kept.
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
     v1::{
-        BindRunRequest, EvidenceClass, Item, ProposalFault, Purpose, RecordTranscriptsRequest, Role, Source, Step,
-        Transcript, item::Content,
+        Author, BindRunRequest, EvidenceClass, Item, ProposalFault, Purpose, RecordTranscriptsRequest, Role, Source,
+        Step, Transcript, author, item::Content,
     },
 };
 
@@ -26,6 +26,8 @@ pub struct Question<'a> {
 
 pub struct Answer {
     pub run_id: String,
+    /// It was asked for, and paid for, just now.
+    pub is_new: bool,
     text: String,
     truncated: bool,
 }
@@ -56,19 +58,54 @@ pub async fn consult(client: &Client, runtime: &Runtime, question: &Question<'_>
     let transcripts = vec![Transcript { run_id: run_id.clone(), items, ..Transcript::default() }];
     client.record_transcripts(RecordTranscriptsRequest { transcripts }).await?;
     // Read back, so that a first and a resumed command work from the same masked text.
-    Ok(recorded(client, &run_id).await?.unwrap_or(Answer { run_id, text: reply.text, truncated: reply.truncated }))
+    let given = Answer { run_id, is_new: true, text: reply.text, truncated: reply.truncated };
+    Ok(Answer { is_new: true, ..recorded(client, &given.run_id).await?.unwrap_or(given) })
+}
+
+/// Like [`consult`], but a recorded answer that `read` has no use for does not stand in the way of one more call.
+pub async fn consult_for<T>(
+    client: &Client,
+    runtime: &Runtime,
+    question: &Question<'_>,
+    read: impl Fn(&Answer) -> Result<T, ProposalFault>,
+) -> Result<(Answer, Result<T, ProposalFault>)> {
+    let mut topic = question.topic.to_owned();
+    loop {
+        let answer = consult(client, runtime, &Question { topic: &topic, ..*question }).await?;
+        let found = read(&answer);
+        if found.is_ok() || answer.is_new {
+            return Ok((answer, found));
+        }
+        topic = answer.run_id;
+    }
 }
 
 async fn recorded(client: &Client, run_id: &str) -> Result<Option<Answer>> {
     let items = client.get_run_detail(run_id).await?.transcript.unwrap_or_default().items;
     let truncated = items.iter().any(|item| item.id == TRUNCATED);
     Ok(match items.into_iter().find(|item| item.id == ANSWER).and_then(|item| item.content) {
-        Some(Content::Message(message)) => Some(Answer { run_id: run_id.to_owned(), text: message.text, truncated }),
+        Some(Content::Message(message)) => {
+            Some(Answer { run_id: run_id.to_owned(), is_new: false, text: message.text, truncated })
+        }
         _ => None,
     })
 }
 
 impl Answer {
+    pub fn author(&self, runtime: &Runtime) -> Author {
+        let name = Some(runtime.model()).filter(|model| !model.is_empty()).unwrap_or_else(|| runtime.label());
+        Author { kind: author::Kind::Model.into(), name, run_id: self.run_id.clone() }
+    }
+
+    /// The answer as it stands, for a question that wants prose.
+    pub fn prose(&self) -> Result<String, ProposalFault> {
+        match self.text.trim() {
+            _ if self.truncated => Err(ProposalFault::Truncated),
+            "" => Err(ProposalFault::Unreadable),
+            text => Ok(text.to_owned()),
+        }
+    }
+
     /// The first JSON object of the right shape, whatever prose or fence is around it.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ProposalFault> {
         Self::parse_text(&self.text, self.truncated)
@@ -87,4 +124,10 @@ impl Answer {
         }
         Err(ProposalFault::Unreadable)
     }
+}
+
+/// The schema of an object whose fields are all text.
+pub fn texts_schema(fields: &[&str]) -> Value {
+    let properties: Value = fields.iter().map(|field| (*field, json!({ "type": "string" }))).collect();
+    json!({ "type": "object", "properties": properties, "required": fields, "additionalProperties": false })
 }

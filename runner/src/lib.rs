@@ -1,16 +1,20 @@
 //! The worker's side of Tianwen: it reads a project's files, runs agents and checks, and calls models.
 
 pub mod agent;
+pub mod analyst;
 pub mod broker;
 pub mod check;
 mod command_line;
 pub mod consult;
 pub mod draft;
+pub mod fix;
 pub mod folder;
 pub mod goal;
 pub mod import;
 pub mod improve;
+pub mod meaning;
 pub mod model;
+pub mod notes;
 pub mod ordinary;
 pub mod process;
 pub mod project;

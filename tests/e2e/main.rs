@@ -17,6 +17,7 @@ mod goal;
 mod goal_graph;
 mod import;
 mod improve;
+mod inbox;
 mod ledger;
 mod otlp;
 mod release;

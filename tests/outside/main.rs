@@ -6,6 +6,7 @@ mod harness;
 
 mod acp;
 mod gate;
+mod inbox;
 mod logs;
 mod otel_sdk;
 mod trajectories;

@@ -2,7 +2,7 @@
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use tianwen_proto::v1::{FailureClass, Item, Message, Role, ToolCall, ToolResult, item::Content};
-use tianwen_transcript::failure::{of_item, pattern, title};
+use tianwen_transcript::failure::{check_title, of_item, pattern, title};
 
 fn found(content: Content) -> Option<(FailureClass, String)> {
     of_item(&Item { content: Some(content), ..Item::default() }).map(|found| (found.class, found.text.to_owned()))
@@ -24,6 +24,7 @@ fn only_a_persons_reply_is_a_correction() {
         "No, use pnpm.",
         "No! Run the linter first",
         "We never commit to main",
+        "we use uv in this repo",
         "Stop. Do not restart the server",
         "That’s not what I asked for",
         "you forgot the changelog again",
@@ -124,6 +125,41 @@ fn errors_group_by_what_went_wrong() {
     }
     assert_eq!(pattern("read", "disk is full"), pattern("write", "disk is full"));
     assert_ne!(pattern("read", "exit code 1"), pattern("write", "exit code 1"));
+}
+
+#[test]
+fn only_status_one_with_no_output_is_silent() {
+    for text in
+        ["Exit code 1", "Process exited with code 1\nOutput:\n", "<returncode>1</returncode>\n<output>\n</output>"]
+    {
+        assert_eq!(failed(text).0, FailureClass::Silent, "{text}");
+    }
+    for text in ["Exit code 137", "", "Exit code 1\nwarning: no tests"] {
+        assert_eq!(failed(text).0, FailureClass::Tool, "{text}");
+    }
+}
+
+#[test]
+fn a_checks_title_says_what_it_found() {
+    for ([check, problem, detail], title) in [
+        (
+            ["equals", "wrong answer", "expected: billing\ngiven: sales"],
+            "wrong answer, such as `sales` instead of `billing`",
+        ),
+        (
+            ["", "the agent crashed", "exit status 1: Loading...\nKeyError: 'sku'"],
+            "the agent crashed, as in: KeyError: 'sku'",
+        ),
+        (
+            ["make test", "exit status 2: cc -c a.c\na.c:1:2: error: unknown type", ""],
+            "`make test` failed: unknown type",
+        ),
+        (["ls", "exit status 2: cannot open /a/b/c/d/e.txt", ""], "`ls` failed: cannot open …/e.txt"),
+        (["tone", "evaluation failed", "tone: too curt"], "tone: evaluation failed, as in: too curt"),
+        (["tone", "", ""], "`tone` failed"),
+    ] {
+        assert_eq!(check_title(check, problem, detail), title);
+    }
 }
 
 #[test]

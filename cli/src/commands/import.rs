@@ -106,7 +106,7 @@ fn finish(context: &Context, mut imported: Imported, warnings: &mut Warnings) ->
             match imported.added == Totals::default() {
                 true => format!("No new Runs, tool calls or tokens ({files})."),
                 false => {
-                    format!("New: {} ({files})\nSee what recurs: tianwen ticket list", stats::describe(&imported.added))
+                    format!("New: {} ({files})\nSee what recurs: tianwen inbox", stats::describe(&imported.added))
                 }
             }
         },

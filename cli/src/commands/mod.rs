@@ -12,6 +12,7 @@ mod gate;
 mod goal;
 mod import;
 mod improve;
+mod inbox;
 mod init;
 mod rollback;
 mod run;
@@ -63,6 +64,7 @@ pub enum Command {
     Run(run::Args),
     Feedback(feedback::Args),
     Import(import::Args),
+    Inbox(inbox::Args),
     #[command(subcommand)]
     Runs(runs::Command),
     #[command(subcommand)]
@@ -110,6 +112,7 @@ impl Command {
             Self::Run(args) => args.run(context).await,
             Self::Feedback(args) => args.run(context).await,
             Self::Import(args) => args.run(context).await,
+            Self::Inbox(args) => args.run(context).await,
             Self::Runs(command) => command.run(context).await,
             Self::Ticket(command) => command.run(context).await,
             Self::Skill(command) => command.run(context).await,

@@ -2,7 +2,10 @@ use tianwen_proto::{
     Client, Result,
     json::to_json,
     text::{Word, count, excerpt, short},
-    v1::{AuthorizationKind, Case, EvaluationReport, Protocol, ReleaseReceipt, SkillRef, Split, Stage, author},
+    v1::{
+        AuthorizationKind, Case, EvaluationReport, ListSignalsRequest, Protocol, ReleaseReceipt, SkillRef, Split,
+        Stage, author,
+    },
 };
 
 use crate::{
@@ -72,7 +75,11 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
     }
     if let Some(candidate) = &receipt.candidate {
         let author = candidate.author.clone().unwrap_or_default();
-        let caveat = if author.kind() == author::Kind::Person { ", who may have read the suite" } else { "" };
+        let caveat = if author.kind() == author::Kind::Person && !pointer.ungated {
+            ", who may have read the suite"
+        } else {
+            ""
+        };
         lines.push(("Candidate", format!("{}, written by {author}{caveat}", short(&candidate.id))));
     }
     if let Some(case) = &receipt.case {
@@ -134,14 +141,15 @@ async fn origin(client: &Client, receipt: &ReleaseReceipt, case: &Case) -> Resul
         ),
     ));
     lines.push(("Ticket", format!("{} ({}): {}", short(&ticket.id), ticket.status().word(), ticket.title)));
+    lines.extend(ticket.before_and_since().map(|rates| ("Observed", rates)));
+    let signals = client.list_signals(ListSignalsRequest { page: None, ticket_id: ticket.id.clone() }).await?.signals;
     let mut runs = String::new();
     for id in failing.iter().take(RUNS_SHOWN) {
         let result = client.get_run_detail(id).await?.result.unwrap_or_default();
-        runs += &format!(
-            "{}  {}\n",
-            short(id),
-            excerpt(if result.detail.is_empty() { &result.problem } else { &result.detail }, 80)
-        );
+        let signal = signals.iter().find(|detail| detail.signal.as_ref().is_some_and(|signal| signal.run_id == *id));
+        let mut texts = [&result.detail, &result.problem].into_iter().chain(signal.map(|signal| &signal.text));
+        runs +=
+            &format!("{}  {}\n", short(id), excerpt(texts.find(|text| !text.is_empty()).map_or("", |text| text), 80));
     }
     if failing.len() > RUNS_SHOWN {
         runs += &format!("and {} more: tianwen ticket show {}", failing.len() - RUNS_SHOWN, short(&ticket.id));

@@ -3,6 +3,7 @@
 pub mod diff;
 pub mod evaluation;
 pub mod progress;
+pub mod ticket;
 
 use tianwen_proto::{
     text::{Word, short},

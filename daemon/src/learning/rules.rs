@@ -155,7 +155,7 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     made(&id)
 }
 
-fn author(author: Option<Author>) -> Result<Option<Author>> {
+pub fn author(author: Option<Author>) -> Result<Option<Author>> {
     let author = required(author.filter(|author| author.kind() != author::Kind::Unspecified), "author")?;
     Ok(Some(Author { name: tame_name(&author.name), run_id: tame_name(&author.run_id), ..author }))
 }

@@ -9,6 +9,7 @@ use super::{files::FILES, tally::Tally};
 use crate::{
     goals,
     state::{At, STATS},
+    tickets::rate::{self, Exposure},
 };
 
 pub const RUNS: Table<RunState> = Table::new(10);
@@ -45,6 +46,7 @@ pub struct RunState {
     pub signals: Vec<u64>,
     /// The events whose bodies have its text, starting with its first.
     pub events: Vec<u64>,
+    pub exposure: Exposure,
 }
 
 impl RunState {
@@ -72,7 +74,7 @@ impl RunState {
         }
     }
 
-    fn version_of(&self, name: &str) -> SkillVersion {
+    pub fn version_of(&self, name: &str) -> SkillVersion {
         if let Some(bound) = self.binding.manifest.iter().find(|skill| skill.name == name) {
             return bound.clone();
         }
@@ -226,6 +228,7 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
     if !run.binding.goal_id.is_empty() {
         goals::view::spend(view, &run.binding.goal_id, &old_totals, &run.totals);
     }
+    rate::recount(view, &mut run);
     view.put(&RUNS, id, &run);
 }
 

@@ -11,11 +11,14 @@ use tianwen_proto::{
     },
 };
 
-use super::view::{KINDS, SIGNALS, TICKETS, signals_of};
+use super::view::{KINDS, SIGNALS, TICKETS, signal_id, signals_of};
 use crate::{
     engine::Tx,
-    ids::{self, made, skill_key},
-    runs::{self, view::RunState},
+    ids::{self, made},
+    runs::{
+        self,
+        view::{RUNS, RunState},
+    },
 };
 
 /// Finds a Ticket, or the one that it was merged into.
@@ -26,6 +29,21 @@ pub fn find(view: &View, typed: &str) -> Result<Ticket> {
         ticket = successor;
     }
     Ok(ticket)
+}
+
+/// Finds a Ticket, also by one of its Signals, or a lone Signal in the shape of one.
+pub fn find_or_lone(view: &View, typed: &str) -> Result<Ticket> {
+    if !typed.trim().to_lowercase().starts_with("signal-") {
+        return find(view, typed);
+    }
+    let signal = ids::find(view, &SIGNALS, "signal", typed)?;
+    if signal.ticket_id.is_empty() { Ok(lone(signal)) } else { find(view, &signal.ticket_id) }
+}
+
+pub(super) fn lone(signal: Signal) -> Ticket {
+    let Failure { class, time_us, .. } = signal.failure.unwrap_or_default();
+    let (id, skill) = (signal.id, signal.skill);
+    Ticket { id, skill, class, count: 1, runs: 1, first_seen_us: time_us, last_seen_us: time_us, ..Ticket::default() }
 }
 
 /// Makes a Run's Signals match what is now known of it, and says what that led to.
@@ -75,10 +93,6 @@ fn signal(tx: &Tx, run: &RunState, failure: Failure, when: i64) -> Signal {
         failure: Some(failure),
         ticket_id: String::new(),
     }
-}
-
-fn signal_id(run_id: &str, kind: u64) -> String {
-    ids::derive("signal", &[run_id.as_bytes(), &kind.to_le_bytes()])
 }
 
 fn raise(tx: &mut Tx, run: &RunState, signal: Signal) -> (Decision, String) {
@@ -136,14 +150,14 @@ pub fn follow_release(tx: &mut Tx, ticket_id: &str, version: &str, is_live: bool
     let Ok(ticket) = find(tx, ticket_id) else { return };
     match (ticket.status(), is_live) {
         (TicketStatus::Open, true) => change(tx, &ticket.id, TicketStatus::Resolved, version, ""),
-        (TicketStatus::Resolved, false) if ticket.resolved_by == version => {
+        (TicketStatus::Resolved | TicketStatus::Open, false) if ticket.resolved_by == version => {
             change(tx, &ticket.id, TicketStatus::Open, version, "")
         }
         _ => {}
     }
 }
 
-fn change(tx: &mut Tx, ticket_id: &str, status: TicketStatus, cause: &str, reason: &str) {
+pub(super) fn change(tx: &mut Tx, ticket_id: &str, status: TicketStatus, cause: &str, reason: &str) {
     let changed = TicketChanged { ticket_id: ticket_id.to_owned(), status: status.into(), cause: cause.to_owned() };
     tx.record_with_text(Fact::TicketChanged(changed), reason);
 }
@@ -168,23 +182,46 @@ pub fn set_status(tx: &mut Tx, request: SetTicketStatusRequest) -> Result<Receip
 pub fn merge(tx: &mut Tx, request: MergeTicketsRequest) -> Result<Receipt> {
     let target = find(tx, &request.ticket_id)?;
     for typed in &request.other_ids {
-        let other = find(tx, typed)?;
+        let other = find_or_lone(tx, typed)?;
         if other.id == target.id {
             continue;
         }
-        if skill_key(&other.skill).0 != skill_key(&target.skill).0 {
-            let message = format!("{} is of another scope, and scopes learn nothing from each other", short(&other.id));
-            return Err(Problem::refused("other-scope", message));
-        }
-        // Its kinds follow through `merged_into`.
-        let signal_ids = signals_of(tx, &other.id).map(|signal| signal.id).collect();
-        tx.record(Fact::SignalsMoved(SignalsMoved { ticket_id: target.id.clone(), signal_ids, kinds: vec![] }));
-        change(tx, &other.id, TicketStatus::Merged, &target.id, "");
+        absorb(tx, &target, &other)?;
         if other.status() == TicketStatus::Open && find(tx, &target.id)?.status() != TicketStatus::Open {
             change(tx, &target.id, TicketStatus::Open, &other.id, "");
         }
     }
     made(&target.id)
+}
+
+/// Moves all of a Ticket, or a lone Signal, into `target`, which gets the later Signals of their kinds too.
+pub(super) fn absorb(tx: &mut Tx, target: &Ticket, other: &Ticket) -> Result<()> {
+    if other.scope() != target.scope() {
+        let message = format!("{} is of another scope, and scopes learn nothing from each other", short(&other.id));
+        return Err(Problem::refused("other-scope", message));
+    }
+    match tx.get(&SIGNALS, &other.id) {
+        Some(alone) => move_signals(tx, &target.id, vec![alone.id], vec![alone.kind]),
+        None => {
+            // Its kinds follow through `merged_into`.
+            let signal_ids = signals_of(tx, &other.id).map(|signal| signal.id).collect();
+            move_signals(tx, &target.id, signal_ids, vec![]);
+            change(tx, &other.id, TicketStatus::Merged, &target.id, "");
+        }
+    }
+    Ok(())
+}
+
+/// A Signal that is moved into a Ticket reopens it just as a new one would.
+pub(super) fn move_signals(tx: &mut Tx, ticket_id: &str, signal_ids: Vec<String>, kinds: Vec<u64>) {
+    let target = tx.get(&TICKETS, ticket_id).unwrap_or_default();
+    let is_recurrence =
+        |signal: &Signal| tx.get(&RUNS, &signal.run_id).is_some_and(|run| reopens(&target, signal, &run));
+    let recurrence = signal_ids.iter().filter_map(|id| tx.get(&SIGNALS, id)).find(is_recurrence);
+    tx.record(Fact::SignalsMoved(SignalsMoved { ticket_id: target.id.clone(), signal_ids, kinds }));
+    if let Some(signal) = recurrence {
+        change(tx, &target.id, TicketStatus::Open, &signal.id, "");
+    }
 }
 
 pub fn split(tx: &mut Tx, request: SplitTicketRequest) -> Result<Receipt> {

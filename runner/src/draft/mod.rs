@@ -5,6 +5,7 @@
 
 mod examples;
 mod model;
+pub mod rule;
 
 use serde::Serialize;
 use tianwen_proto::{
@@ -123,7 +124,7 @@ impl Drafter {
     pub async fn draft(&self, client: &Client, brief: &Brief) -> Result<Drafts> {
         let (author, found) = match self {
             Self::Examples => examples::draft(brief),
-            Self::Model(runtime) => model::draft(client, runtime, &self.name(), brief).await?,
+            Self::Model(runtime) => model::draft(client, runtime, brief).await?,
         };
         let record = Recorder { client, brief, author };
         match found {

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
     text::Word,
-    v1::{Author, Cause, File, LessonText, ProposalFault, SkillFiles, author},
+    v1::{Author, Cause, File, LessonText, ProposalFault, SkillFiles},
 };
 
 use super::{Brief, Finding, Sample};
 use crate::{
-    consult::{Question, consult},
+    consult::{Question, consult, texts_schema},
     runtime::Runtime,
 };
 
@@ -51,7 +51,6 @@ struct Answer {
 pub async fn draft(
     client: &Client,
     runtime: &Runtime,
-    name: &str,
     brief: &Brief,
 ) -> Result<(Author, Result<Finding, ProposalFault>)> {
     let prompt = json!({
@@ -60,11 +59,16 @@ pub async fn draft(
         "done_well": shown(&brief.counterevidence, SUCCESSES_SHOWN),
     });
     let scope = brief.case.skill.as_ref().map_or("", |skill| &skill.scope);
-    let question =
-        Question { scope, topic: &brief.case.id, system: SYSTEM, prompt: &format!("{prompt:#}"), schema: &schema() };
+    let question = Question {
+        scope,
+        topic: &brief.case.id,
+        system: SYSTEM,
+        prompt: &format!("{prompt:#}"),
+        schema: &schema(&FIELDS),
+    };
     let answer = consult(client, runtime, &question).await?;
     let finding = answer.parse().and_then(|answer| finding(answer, brief.parent.instructions()));
-    Ok((Author { kind: author::Kind::Model.into(), name: name.to_owned(), run_id: answer.run_id }, finding))
+    Ok((answer.author(runtime), finding))
 }
 
 fn shown(samples: &[Sample], most: usize) -> Vec<Sample> {
@@ -79,10 +83,10 @@ fn shown(samples: &[Sample], most: usize) -> Vec<Sample> {
     samples.iter().take(most).map(shorten).collect()
 }
 
-fn schema() -> Value {
-    let mut properties: Value = FIELDS.iter().map(|field| (*field, json!({ "type": "string" }))).collect();
-    properties["cause"]["enum"] = json!(["skill", "not-skill", "unknown"]);
-    json!({ "type": "object", "properties": properties, "required": FIELDS, "additionalProperties": false })
+pub(super) fn schema(fields: &[&str]) -> Value {
+    let mut schema = texts_schema(fields);
+    schema["properties"]["cause"]["enum"] = json!(["skill", "not-skill", "unknown"]);
+    schema
 }
 
 fn finding(answer: Answer, parent: &str) -> Result<Finding, ProposalFault> {

@@ -92,7 +92,7 @@ impl Setback {
     pub fn of(error: &Error, server: &Server) -> Self {
         let url = &server.url;
         match error {
-            Error::WebModelCall { webc_error, .. } => match webc_error {
+            Error::WebModelCall { webc_error, .. } | Error::WebAdapterCall { webc_error, .. } => match webc_error {
                 webc::Error::ResponseFailedStatus { status, body, headers } => {
                     Self::of_status(status.as_u16(), body, retry_after(headers), server)
                 }

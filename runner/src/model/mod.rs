@@ -1,5 +1,6 @@
 //! The one model client, for servers that speak OpenAI's chat format or Anthropic's.
 
+mod embed;
 mod failure;
 mod provider;
 mod reply;
@@ -108,12 +109,8 @@ impl Model {
     pub fn at(config: &ModelConfig, flags: &ModelChoice, saved: &Saved) -> Result<Self> {
         let variable = &|name: &str| env::var(name).ok();
         let server = Server::locate(Sources { flags, project: &config.choice, variable, saved })?;
-        // It fails only when a provider is installed already.
-        #[allow(deprecated, reason = "the alternative, aws-lc, can need cmake and nasm to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         // A redirect would carry the key to another server.
-        let mut http =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+        let mut http = http_client().redirect(reqwest::redirect::Policy::none());
         if server.is_local() {
             http = http.no_proxy();
         }
@@ -276,6 +273,13 @@ impl Model {
         request.listener.inspect(|listener| listener(&reply.text));
         Ok(reply)
     }
+}
+
+pub(crate) fn http_client() -> reqwest::ClientBuilder {
+    // It fails only when a provider is installed already.
+    #[allow(deprecated, reason = "the alternative, aws-lc, can need cmake and nasm to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT)
 }
 
 /// Asks in words for what structured output would enforce.

@@ -196,6 +196,11 @@ impl Runtime {
         !matches!(self.agent, Agent::Acp(_) | Agent::Command(_))
     }
 
+    /// Whether it is a model on another machine.
+    pub fn is_remote(&self) -> bool {
+        matches!(&self.agent, Agent::Model(agent) if agent.model.is_remote())
+    }
+
     /// Of the settings that bear on results, and of the project's files that the command names.
     pub fn digest(&self) -> String {
         self.digest.clone()

@@ -20,6 +20,7 @@ pub(super) fn corrects(text: &str) -> bool {
              | i\ said\ | wrong(?:$|,|\ (?:file|branch|folder|directory|command|place|approach))
              | (?:always\ |we\ )?(?:use|run|put|call|write)\ .*(?:\ instead|\ rather\ than\ |,\ not\ ) | use\ \S+\ not\ | always\ (?:use|run)\ )
         | ^(?:no,\ )?we\ (?:don't|do\ not|never|always|only)\ (?:use|commit|push|edit|run|write)\ 
+        | ^we\ use\ \S+\ (?:here|in\ this\ (?:repo|project))
         | ^(?:no|nope|wait|actually),?\ (?:please\ |just\ )?(?:use|run|put|keep|make|try|remove|revert|not\ that|we\ use|it\ should|you\ (?:need|should|must|have\ to)|i\ meant)(?-u:\b)
         | ^(?:请|以后|先|千万)?(?:不要|别再|别用|别改|别动|不许|不准|禁止|停下|撤销|不对|错了) | ^不[，,].*[用改] | 而不是 | [，,](?:不要|别)[用再改]");
     let harmless = re!(

@@ -11,7 +11,7 @@ use tianwen_proto::{
 
 use crate::re;
 
-const TITLE_CHARS: usize = 100;
+pub const TITLE_CHARS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found<'a> {
@@ -30,7 +30,11 @@ pub fn of_item(item: &Item) -> Option<Found<'_>> {
         }
         Content::ToolCall(call) => {
             let text = &call.result.as_ref().filter(|result| result.is_error)?.text;
-            let class = if is_protocol(text) { FailureClass::Runtime } else { FailureClass::Tool };
+            let class = match text {
+                _ if is_protocol(text) => FailureClass::Runtime,
+                _ if is_silent(text) => FailureClass::Silent,
+                _ => FailureClass::Tool,
+            };
             let source = if call.tool.is_empty() { "tool" } else { &call.tool };
             Some(correction::reason_for_refusal(text).map_or(Found { class, source, text }, corrected))
         }
@@ -55,13 +59,50 @@ pub fn title(source: &str, text: &str) -> String {
     }
     let telling = telling::part(text);
     let title = variables::with_placeholders(&telling);
-    if title.is_empty() {
+    // A span that fails without a message may have only a part of its own name to show.
+    if source.contains(&title) {
         excerpt(&format!("{source} failed with no message"), TITLE_CHARS)
     } else if says_little(&variables::error_pattern(&telling)) {
         excerpt(&format!("{source}: {title}"), TITLE_CHARS)
     } else {
         excerpt(&title, TITLE_CHARS)
     }
+}
+
+/// The line of an error that says what went wrong, with its particulars.
+pub fn example(text: &str) -> String {
+    // A long path would push the complaint out of the line.
+    let telling = telling::part(text);
+    excerpt(&re!(r"(^|[\s'\x22`])[\w.~-]*/(?:[\w.@+-]+/){3,}").replace_all(&telling, "$1…/"), TITLE_CHARS)
+}
+
+/// One line for a Run that was not met. `problem` is the same for all of its kind, and `detail` is this Run's.
+pub fn check_title(check: &str, problem: &str, detail: &str) -> String {
+    let words = |output: &str| {
+        let words = re!(r"^(?:exit status|killed by signal) \d+: ").replace(output, "");
+        example(&words)
+    };
+    let answers = detail.strip_prefix("expected: ").and_then(|answers| answers.split_once("\ngiven:"));
+    let check = excerpt(check, 40);
+    let title = match answers {
+        Some((expected, given)) => {
+            format!("{problem}, such as `{}` instead of `{}`", excerpt(given, 30), excerpt(expected, 30))
+        }
+        None if problem.is_empty() && detail.is_empty() => format!("`{check}` failed"),
+        None if problem.is_empty() => format!("`{check}` failed, as in: {}", words(detail)),
+        None if !detail.is_empty() => {
+            let name = if problem.contains(&check) { String::new() } else { format!("{check}: ") };
+            format!("{name}{}, as in: {}", words(problem), words(detail.strip_prefix(&name).unwrap_or(detail)))
+        }
+        None if check.is_empty() => words(problem),
+        None => format!("`{check}` failed: {}", words(problem)),
+    };
+    excerpt(&title, TITLE_CHARS)
+}
+
+/// Searches and comparisons answer no in this way, so it is seldom a fault, and it never says which.
+fn is_silent(text: &str) -> bool {
+    telling::lines(text).next().is_none() && telling::part(text) == "exit code 1"
 }
 
 fn says_little(pattern: &str) -> bool {

@@ -13,7 +13,7 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
     let frame = re!(
         r"(?ix-u) ^(?: (?:error:\ )?\[?(?:exit\ code:?|(?:process|command)\ (?:exited|failed)\ with\ (?:exit\ )?code)\ -?\d+\]?$
         | (?:chunk\ id|wall\ time|original\ token\ count|total\ output\ lines): | output:$ | \[std(?:err|out)\]$
-        | <returncode> | </?\w+>$ )"
+        | \(no\ output\)$ | <returncode> | </?\w+>$ )"
     );
     let untagged = text.lines().map(|line| {
         let line = line.trim_start_matches("<tool_use_error>").trim_end_matches("</tool_use_error>").trim_end();
