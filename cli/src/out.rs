@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 
 use chrono::{DateTime, Local};
 use console::{Style, measure_text_width};
+use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use serde_json::{Value, json};
 use tianwen_proto::{Context, Problem, Result};
 
@@ -158,4 +159,28 @@ pub async fn ask<T: Send + 'static>(
         io::Result::Ok(None)
     };
     tokio::task::spawn_blocking(ask).await.or_broken("cannot ask")?.or_broken("cannot read the answer")
+}
+
+/// One line from the terminal, trimmed. The end of input is a refusal.
+pub async fn ask_line(question: &str) -> Result<String> {
+    eprint!("{} ", plain(question));
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.or_broken("cannot ask")?;
+    let line = line.ok_or_else(|| Problem::refused("cancelled", "there was no answer, so nothing was changed"))?;
+    Ok(line.or_input("cannot read the answer")?.trim().to_owned())
+}
+
+/// The same, without showing what is typed. The echo comes back after Ctrl-C too.
+pub async fn ask_secret(question: &str) -> Result<String> {
+    struct Restore(Termios);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+            eprintln!();
+        }
+    }
+    let restore = Restore(termios::tcgetattr(io::stdin()).or_broken("the terminal")?);
+    let mut quiet = restore.0.clone();
+    quiet.local_modes.remove(LocalModes::ECHO);
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &quiet).or_broken("the terminal")?;
+    ask_line(question).await
 }

@@ -50,6 +50,11 @@ include!(concat!(env!("OUT_DIR"), "/calls.rs"));
 impl Client {
     /// Connects to the daemon of `home`, if it runs.
     pub async fn local(home: &Home) -> Result<Self> {
+        // In a sandbox the daemon would look like one that is still starting.
+        if fs::File::open(home.token()).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            return Err(Problem::new(Fault::Unauthenticated, format!("{} may not be read", home.token().display()))
+                .hint("run this as the home's owner; an agent in the sandbox cannot reach the daemon"));
+        }
         let socket = home.socket();
         let connector = tower::service_fn(move |_| {
             let socket = fs::read_link(&socket).unwrap_or_else(|_| socket.clone());

@@ -20,6 +20,8 @@ mod improve;
 mod inbox;
 mod ledger;
 mod otlp;
+mod providers;
 mod release;
+mod sandbox;
 mod signals;
 mod work;

@@ -69,6 +69,8 @@ impl World {
         let mut command = Command::new(TIANWEN);
         command.args(arguments).current_dir(self.path("")).env_clear().stdin(Stdio::null()).process_group(0);
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.outside("user")).env("TZ", "UTC");
+        // So that the same tests can be run on another sandbox.
+        command.envs(std::env::var_os("TIANWEN_SANDBOX").map(|name| ("TIANWEN_SANDBOX", name)));
         command.env("TIANWEN_HOME", self.home().path()).env("TIANWEN_EPHEMERAL_PORTS", "true");
         command
     }

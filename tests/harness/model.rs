@@ -12,7 +12,7 @@ use axum::{
     Json, Router,
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
-    routing::post,
+    routing::{get, post},
 };
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -76,7 +76,9 @@ impl Model {
                 tokio::task::spawn_blocking(move || respond(&asked, script(&asked))).await.unwrap()
             })
         };
+        let models = async || Json(json!({ "data": [{ "id": "scripted" }, { "id": "another" }] }));
         let routes = Router::new()
+            .route("/v1/models", get(models))
             .route("/v1/chat/completions", api(|body| body, respond))
             .route("/v1/responses", api(dialects::responses_as_chat, dialects::responses))
             .route("/v1/messages", api(dialects::messages_as_chat, dialects::messages));

@@ -41,11 +41,11 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Answer {
         if let Some(dir) = &self.keep {
-            let setup = set_up(dir, self.model.into())?;
+            let setup = set_up(dir, self.model.into()).await?;
             return improve::drive(context, &context.client().await?, &setup, false).await;
         }
         let mut scratch = Scratch::new().await?;
-        let setup = set_up(&scratch.dir.path().join(SKILL), self.model.into())?;
+        let setup = set_up(&scratch.dir.path().join(SKILL), self.model.into()).await?;
         let promoted = improve::drive(context, &scratch.client, &setup, false).await?;
         if promoted && !context.json {
             out::say(&format!("\n$ tianwen why {SKILL}\n{}", why::explain(&scratch.client, &setup.skill).await?));
@@ -58,7 +58,7 @@ impl Args {
     }
 }
 
-fn set_up(dir: &Path, model: ModelChoice) -> Result<Setup> {
+async fn set_up(dir: &Path, model: ModelChoice) -> Result<Setup> {
     let is_unused = fs::read_dir(dir).map_or(true, |mut entries| entries.next().is_none());
     if !is_unused && !dir.join("agent.awk").exists() {
         return Err(Problem::input(format!("{} is not empty", dir.display())).hint("name a new folder"));
@@ -75,5 +75,7 @@ fn set_up(dir: &Path, model: ModelChoice) -> Result<Setup> {
     if !model.is_empty() {
         project.runtimes.clear();
     }
-    Setup::load(&project, SKILL, Options { yes: true, model, ..Options::until(Step::Promote) })
+    let mut setup = Setup::load(&project, SKILL, Options { yes: true, model, ..Options::until(Step::Promote) })?;
+    // The agent is the example's own, so a warning is enough.
+    improve::confine(&mut setup, true).await.map(|()| setup)
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use tianwen_proto::{
-    Client,
+    Client, Result,
     text::{Word, short},
     v1::{Stage, Verdict},
 };
@@ -43,6 +43,9 @@ pub struct Args {
     /// Show the text of the fixed and broken tasks; a Candidate written after reading it may overfit
     #[arg(long)]
     show_tasks: bool,
+    /// Run the agent even where this system has no sandbox for it
+    #[arg(long, env = "TIANWEN_UNCONFINED")]
+    unconfined: bool,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -69,11 +72,26 @@ impl From<ModelFlags> for ModelChoice {
 
 impl Args {
     pub async fn run(self, context: &Context, until: Step, resume_only: bool) -> Answer {
-        let Self { name, candidate, runtime, drafter, yes, new_protocol, anyway, show_tasks, model } = self;
+        let Self { name, candidate, runtime, drafter, yes, new_protocol, anyway, show_tasks, unconfined, model } = self;
         let options =
             Options { until, resume_only, candidate, runtime, drafter, model: model.into(), yes, new_protocol, anyway };
-        let setup = Setup::load(&context.project()?, &name, options)?;
+        let mut setup = Setup::load(&context.project()?, &name, options)?;
+        confine(&mut setup, unconfined).await?;
         drive(context, &context.client().await?, &setup, show_tasks).await
+    }
+}
+
+/// Where the system cannot confine the agent, says so, and goes on only if that was or is agreed.
+pub async fn confine(setup: &mut Setup, is_agreed: bool) -> Result<()> {
+    match setup.confine(false) {
+        Err(lack) if lack.reason == "no-sandbox" => {
+            if !is_agreed && !out::confirm(&format!("{lack}. Go on all the same?")).await? {
+                return Err(lack);
+            }
+            out::warn(&lack.message);
+            setup.confine(true)
+        }
+        confined => confined,
     }
 }
 

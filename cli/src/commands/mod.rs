@@ -5,6 +5,7 @@ mod authorization;
 mod candidate;
 mod daemon;
 mod demo;
+mod doctor;
 mod example;
 mod export;
 mod feedback;
@@ -14,9 +15,12 @@ mod import;
 mod improve;
 mod inbox;
 mod init;
+mod model;
+mod provider;
 mod rollback;
 mod run;
 mod runs;
+mod setup;
 mod skill;
 mod stats;
 mod status;
@@ -81,6 +85,10 @@ pub enum Command {
     Audit(audit::Command),
     #[command(subcommand)]
     Daemon(daemon::Command),
+    Setup(setup::Args),
+    Provider(provider::Args),
+    Model(model::Args),
+    Doctor(doctor::Args),
     Demo(demo::Args),
 }
 
@@ -122,6 +130,10 @@ impl Command {
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,
             Self::Daemon(command) => command.run(context).await,
+            Self::Setup(args) => args.run(context).await,
+            Self::Provider(args) => args.run(context),
+            Self::Model(args) => args.run(context).await,
+            Self::Doctor(args) => args.run(context).await,
             Self::Demo(args) => args.run().await,
         }
     }

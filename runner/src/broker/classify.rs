@@ -9,7 +9,7 @@ use std::{
 };
 
 use regex::Regex;
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
 
 use Risk::{Allow, Ask, Deny};
 
@@ -36,6 +36,10 @@ const WRAPPERS: &[(&str, &str)] = &[
 ];
 /// How deep shells within shells are followed.
 const DEPTH: usize = 8;
+/// Of one syntax tree. A line with more belongs in a file.
+const NODES: usize = 5_000;
+/// Pipes and brackets, which take the parser quadratic time.
+const JOINTS: usize = 2_000;
 
 static DESTRUCTIVE_SQL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)\b(drop\s+(table|database|schema|column)|truncate\s+\w|delete\s+from)").expect("a valid pattern")
@@ -80,10 +84,11 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn line(&mut self, line: &str) -> Risk {
-        let mut parser = Parser::new();
-        let tree = parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(line, None));
-        let unreadable = Ask("cannot be read as shell");
-        let Some(tree) = tree.filter(|_| self.depth < DEPTH) else { return unreadable };
+        let tree = parse(line);
+        let unreadable = Ask("is too long or too broken to be read as shell");
+        let Some(tree) = tree.filter(|tree| self.depth < DEPTH && tree.root_node().descendant_count() <= NODES) else {
+            return unreadable;
+        };
         self.depth += 1;
         let found = descendants(tree.root_node()).map(|node| self.node(node, line)).max().unwrap_or(Allow);
         self.depth -= 1;
@@ -94,6 +99,14 @@ impl Walk<'_> {
         let field = |name| node.child_by_field_name(name).map(|child| word(child, line)).unwrap_or_default();
         match node.kind() {
             "command" => self.command(&words(node, line)).max(fed(node, line)),
+            "redirected_statement"
+                if node
+                    .child_by_field_name("body")
+                    .is_some_and(|body| body.kind() == "command" && runs(body, line, SHELLS)) =>
+            {
+                let scripts = descendants(node).filter(|part| part.kind() == "heredoc_body");
+                scripts.map(|script| self.line(&line[script.byte_range()])).max().unwrap_or(Allow)
+            }
             "file_redirect" if line[node.byte_range()].contains('>') => writing(Path::new(&field("destination"))),
             "function_definition" => {
                 let name = field("name");
@@ -191,6 +204,12 @@ impl Walk<'_> {
         }
         Some(path)
     }
+}
+
+fn parse(line: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    (line.matches(['|', '(']).count() <= JOINTS).then(|| parser.parse(line, None))?
 }
 
 fn git(arguments: &[String]) -> Risk {

@@ -7,9 +7,7 @@ mod classify;
 mod policy;
 
 use std::{
-    env,
-    fs::{self, DirBuilder},
-    io,
+    env, fs, io,
     path::{Component, Path, PathBuf},
     sync::LazyLock,
     time::Duration,
@@ -83,7 +81,7 @@ impl Broker {
             if policy.grants.write && !policy.dry_run { Access::Write } else { Access::Read },
             [&policy.workspace],
         );
-        broker.sandbox(&broker.rules)?;
+        broker.sandbox()?;
         Ok(broker)
     }
 
@@ -97,7 +95,7 @@ impl Broker {
 
     /// False where the user agreed to go on without a sandbox, and there is none.
     pub fn confines(&self) -> bool {
-        self.sandbox(&self.rules).is_ok_and(|sandbox| sandbox != Sandbox::Off)
+        self.sandbox().is_ok_and(|sandbox| sandbox != Sandbox::Off)
     }
 
     /// The `TMPDIR` of its processes, which no other broker's can read.
@@ -189,25 +187,32 @@ impl Broker {
     /// Starts a runtime's own process, with the network and the user's environment, since it has a model to reach.
     /// It starts in the workspace unless `command` names a folder. Missing folders of `also_writable` are made.
     pub fn spawn(&self, command: Command, also_writable: &[PathBuf]) -> io::Result<Confined> {
+        self.start(&self.widened(also_writable).map_err(io::Error::other)?, command)
+    }
+
+    /// The rules for a runtime's own process.
+    pub(crate) fn widened(&self, also_writable: &[PathBuf]) -> Result<Rules> {
         let mut rules = self.rules.clone();
         rules.network = true;
         for path in also_writable.iter().map(|path| real(path)) {
             if self.rules.access(&path) == Access::Hidden {
-                return Err(io::Error::other(format!(
+                return Err(Problem::input(format!(
                     "{} is hidden from agents, and cannot be writable",
                     path.display()
-                )));
+                ))
+                .hint("take it out of `writable` in tianwen.toml"));
             }
             // A Run that may not write stays out of its workspace, whatever its runtime lists.
             if path.starts_with(self.workspace()) {
                 continue;
             }
+            // Only what exists can have a rule.
             if !path.exists() && path.extension().is_none() {
-                DirBuilder::new().recursive(true).create(&path)?;
+                fs::create_dir_all(&path).or_input(path.display())?;
             }
             rules.add(Access::Write, [path]);
         }
-        self.start(&rules, command)
+        self.sandbox_for(&rules).map(|_| rules)
     }
 
     /// Runs a line of shell that was permitted, without the providers' keys. All that it prints is on stderr.
@@ -233,17 +238,16 @@ impl Broker {
         let is_kept_from_writing = |word: &&str| {
             let path = real(Path::new(word));
             let nearest = path.ancestors().find(|place| place.exists()).unwrap_or(&path);
-            word.starts_with('/')
+            !path.starts_with("/proc")
                 && self.rules.access(&path) == Access::Read
                 && !path.starts_with(self.workspace())
                 && !path.starts_with(self.skills())
                 && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok()
         };
         DENIAL.find_iter(printed).find_map(|line| {
-            // A line often begins with the path of the program that reports it.
-            let told = line.as_str().split_once(": ").map_or(line.as_str(), |(_, told)| told);
-            let words = told.split(|letter: char| letter.is_whitespace() || "'\"`‘’:,()".contains(letter));
-            let path = words.rev().find(|word| word.starts_with('/')).filter(is_kept_from_writing)?;
+            // The first word may be the path of the program that reports it.
+            let words = line.as_str().split(|letter: char| letter.is_whitespace() || "'\"`‘’:,()".contains(letter));
+            let path = words.skip(1).filter(|word| word.starts_with('/')).last().filter(is_kept_from_writing)?;
             let message = format!("the sandbox denied a write to {path}: {}", excerpt(line.as_str(), 300));
             Some(Problem::input(message).reason("write-denied").hint(
                 "write in the workspace or $TMPDIR, or list that folder under the runtime in tianwen.toml: writable = [\"FOLDER\"]",
@@ -251,7 +255,11 @@ impl Broker {
         })
     }
 
-    fn sandbox(&self, rules: &Rules) -> Result<Sandbox> {
+    pub fn sandbox(&self) -> Result<Sandbox> {
+        self.sandbox_for(&self.rules)
+    }
+
+    fn sandbox_for(&self, rules: &Rules) -> Result<Sandbox> {
         Sandbox::for_rules(rules).or_else(|lack| self.policy.unconfined.then(Sandbox::best_effort).ok_or(lack))
     }
 
@@ -260,7 +268,7 @@ impl Broker {
             command.current_dir(self.workspace()).env("PWD", self.workspace());
         }
         command.env("TMPDIR", self.temp());
-        self.sandbox(rules).map_err(io::Error::other)?.spawn(rules, command)
+        self.sandbox_for(rules).map_err(io::Error::other)?.spawn(rules, command)
     }
 }
 

@@ -77,6 +77,16 @@ impl Setup {
         Ok(Self { skill: SkillRef::new(&project.scope, name), config, suite, runtime, drafters, options })
     }
 
+    /// See [`Runtime::confine`].
+    pub fn confine(&mut self, unconfined: bool) -> Result<()> {
+        for drafter in &mut self.drafters {
+            if let Drafter::Model(runtime) = drafter {
+                runtime.confine(unconfined)?;
+            }
+        }
+        self.runtime.confine(unconfined)
+    }
+
     pub(super) fn package(&self) -> TaskPackage {
         TaskPackage {
             tasks: self.suite.tasks.iter().map(|task| task.spec.clone()).collect(),

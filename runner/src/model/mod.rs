@@ -6,7 +6,11 @@ mod provider;
 mod reply;
 mod saved;
 
-use std::{env, time::Duration};
+use std::{
+    env,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub use failure::Failure;
 use failure::{Retry, Setback};
@@ -92,6 +96,8 @@ pub struct Model {
     server: Server,
     max_tokens: Option<u32>,
     temperature: f64,
+    /// Set once the server has ignored a request for a stream, which is paid for all the same.
+    cannot_stream: Arc<OnceLock<()>>,
 }
 
 impl Model {
@@ -121,7 +127,14 @@ impl Model {
         let http = http.build().or_broken("cannot set up HTTP")?;
         let client =
             genai::Client::builder().with_reqwest(http.clone()).build().or_broken("cannot set up the model client")?;
-        Ok(Self { http, client, server, max_tokens: config.max_tokens, temperature: config.temperature })
+        Ok(Self {
+            http,
+            client,
+            server,
+            max_tokens: config.max_tokens,
+            temperature: config.temperature,
+            cannot_stream: Arc::default(),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -256,12 +269,13 @@ impl Model {
         if let Some(last) = chat.messages.last_mut().filter(|_| server.is_anthropic() && !request.tools.is_empty()) {
             last.options = Some(CacheControl::Ephemeral.into());
         }
-        if let Some(listener) = request.listener {
+        if let Some(listener) = request.listener.filter(|_| self.cannot_stream.get().is_none()) {
             let opened = self.client.exec_chat_stream(server.target(), chat.clone(), Some(options)).await;
             let stream = opened.map_err(|error| Setback::of(&error, server))?.stream;
             if let Some(reply) = Reply::streamed(stream, listener, server).await? {
                 return Ok(reply);
             }
+            _ = self.cannot_stream.set(());
         }
         let reply = match self.client.exec_chat(server.target(), chat, Some(options)).await {
             Ok(response) => Reply::whole(response, server),

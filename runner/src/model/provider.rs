@@ -54,6 +54,11 @@ impl Provider {
         })
     }
 
+    /// The others run on the user's machine or at their URL, and may need no key.
+    pub fn is_hosted(&self) -> bool {
+        self.base_url.is_some_and(|url| url.starts_with("https:"))
+    }
+
     /// The URL that request paths are added to, for this base URL or else the provider's own.
     pub(super) fn endpoint(&self, base_url: Option<&str>) -> Result<Option<Url>> {
         let Some(mut url) = base_url.or(self.base_url).map(parse_url).transpose()? else { return Ok(None) };
@@ -138,11 +143,10 @@ impl Server {
     }
 
     pub fn require_all(self) -> Result<Self> {
-        // Only the providers that run on the user's machine have plain HTTP, and they need no key.
-        let is_hosted = self.key_variable == Some(self.provider.key_variable) && *self.provider != CUSTOM;
+        let needs_key = self.provider.is_hosted() && self.key_variable == Some(self.provider.key_variable);
         match &self.key {
             _ if self.model.is_empty() => Err(missing(self.provider, "model", "model")),
-            None if is_hosted && self.url.scheme() == "https" => {
+            None if needs_key => {
                 Err(Problem::input(format!("{} is not set", self.provider.key_variable)).hint(self.key_hint()))
             }
             _ => Ok(self),
@@ -183,7 +187,7 @@ impl Server {
 
 fn missing(provider: &Provider, what: &str, flag: &str) -> Problem {
     Problem::input(format!("the provider `{}` needs a {what}", provider.name))
-        .hint(format!("give it with --{flag}, or as `{}` in tianwen.toml", flag.replace('-', "_")))
+        .hint(format!("give it with --{flag}, as `{}` in tianwen.toml, or to `tianwen setup`", flag.replace('-', "_")))
 }
 
 #[cfg(test)]

@@ -21,7 +21,8 @@ use rustix::process::{Pid, geteuid};
 use tempfile::TempDir;
 use tianwen_proto::{Context, Result};
 
-/// Gets the mark and the folder as arguments, and a line for each process group that begins or ends.
+/// Gets the mark and the folder as arguments, and a line for each process group that begins or ends. The mark also
+/// finds a child that began too late to be told of.
 const SCRIPT: &str = r#"trap '' HUP INT TERM
 groups=' '
 while read -r change id; do
@@ -31,7 +32,7 @@ while read -r change id; do
   esac
 done
 for id in $groups; do kill -s KILL -- "-$id"; done
-[ "$groups" = ' ' ] || for round in 1 2 3; do
+for round in 1 2 3; do
   for file in $(grep -ls "$1" /proc/[0-9]*/environ); do id=${file#/proc/}; kill -s KILL "${id%/*}"; done
 done
 rm -rf "$2" || { chmod -R u+rwx "$2"; rm -rf "$2"; }"#;

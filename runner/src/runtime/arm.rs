@@ -67,8 +67,11 @@ impl Runtime {
         // The check may run what the agent wrote, so it is confined too. It has the expected answer anyway.
         let site = Site::Confined(Policy { hidden: Vec::new(), ..policy }, &self.writable);
         let mut result = task.check.judge_at(site, self.limit, &task.spec, &worked.answer).await;
-        if result.outcome() == Outcome::NotMet && !worked.problem.is_empty() {
-            result.problem.clone_from(&worked.problem);
+        if result.outcome() == Outcome::NotMet {
+            if !worked.problem.is_empty() {
+                result.problem.clone_from(&worked.problem);
+            }
+            result.detail = format!("{}\n{}", result.detail, worked.detail).trim_end().to_owned();
         }
         Ok((worked, Some(result)))
     }

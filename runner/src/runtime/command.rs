@@ -57,7 +57,10 @@ impl Program {
             on_item(item("answer", message(Role::Assistant, output.stdout.trim_end())));
         }
         let (ending, problem) = match output.end {
-            End::Exited(0) => return Ok(Worked::completed(output.stdout)),
+            End::Exited(0) => {
+                let denial = broker.denied_write(&output.stderr).map(|denial| format!("{denial}; {}", denial.hint));
+                return Ok(Worked { detail: denial.unwrap_or_default(), ..Worked::completed(output.stdout) });
+            }
             End::Exited(CANNOT_EXECUTE | NOT_FOUND) => return Err(cannot_start(output.summary())),
             End::Exited(TEMPORARY_FAILURE) => (Ending::Outage, "outage"),
             End::Exited(_) | End::Signalled(_) => match broker.denied_write(&output.stderr) {

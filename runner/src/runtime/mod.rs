@@ -149,13 +149,15 @@ impl Runtime {
         }
     }
 
-    /// Lets its arms and questions run where the system offers no confinement, or else refuses such a system now.
-    pub fn confined(mut self, unconfined: bool) -> Result<Self> {
+    /// Refuses now, with the reason `no-sandbox`, if its arms cannot be confined and the user has not agreed to that.
+    pub fn confine(&mut self, unconfined: bool) -> Result<()> {
         self.isolation.unconfined = unconfined;
         if self.acts() {
-            Broker::new(Policy { workspace: process::scratch()?.path().to_owned(), ..self.isolation.clone() })?;
+            let workspace = process::scratch()?;
+            let broker = Broker::new(Policy { workspace: workspace.path().to_owned(), ..self.isolation.clone() })?;
+            broker.widened(&self.writable)?;
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Has a model stream its text to `listener` as it comes. Other runtimes show theirs in items alone.

@@ -8,11 +8,8 @@ pub fn words(rules: &Rules) -> Vec<OsString> {
     let always = "bwrap --ro-bind / / --dev /dev --proc /proc --unshare-pid --unshare-ipc --new-session --cap-drop ALL";
     let mut words: Vec<OsString> = always.split(' ').map(OsString::from).collect();
     words.extend((!rules.network).then(|| "--unshare-net".into()));
-    let mut places = rules.places.clone();
-    // A mount point cannot be renamed.
-    places.extend(rules.fixed().map(|folder| (folder.to_owned(), Access::Write)));
     let mut covers = Vec::new();
-    for (path, access) in places.into_iter().filter(|(path, _)| path.exists()) {
+    for (path, access) in rules.mounts() {
         let (is_folder, path) = (path.is_dir(), OsString::from(path));
         match access {
             Access::Read => words.extend(["--ro-bind".into(), path.clone(), path]),

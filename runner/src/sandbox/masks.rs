@@ -4,22 +4,23 @@
 //! starts itself again, and that copy becomes the confined command.
 
 use std::{
-    collections::BTreeSet,
     env,
     ffi::OsString,
     fs, io,
-    os::unix::process::CommandExt,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    path::PathBuf,
     process::{self, Command},
     sync::{LazyLock, OnceLock},
 };
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::{
-    mount::{MountFlags, mount, mount_bind, mount_bind_recursive},
+    fs::{Mode, OFlags},
+    mount::{MountFlags, mount, mount_bind, mount_bind_recursive, mount_remount},
     process::{getegid, geteuid},
 };
 
-use super::{Rules, landlock, starts};
+use super::{Access, Rules, landlock, starts};
 use crate::process::CANNOT_EXECUTE;
 
 const ASKING: &str = "--enter-sandbox";
@@ -56,23 +57,32 @@ fn enter(rules: &OsString) -> io::Result<()> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
-    // A mount point cannot be renamed.
-    for folder in rules.fixed().collect::<BTreeSet<_>>() {
-        mount_bind_recursive(folder, folder)?;
-    }
     // Some systems grant the namespace and deny every mount in it, which a trial without rules has to show.
     mount_bind("/dev/null", "/dev/null")?;
-    for path in rules.enclosed() {
-        if rules.places.keys().any(|place| place.starts_with(path) && rules.access(place) != super::Access::Hidden) {
-            return Err(io::Error::other(format!(
-                "{} cannot be writable as a whole",
-                path.parent().unwrap_or(path).display()
-            )));
+    // Each is opened before a cover can hide it.
+    let open = |(path, access): (PathBuf, Access)| {
+        Ok((rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path, access))
+    };
+    let is_enclosed = |(path, _): &(PathBuf, Access)| rules.paths(Access::Write).any(|folder| path.starts_with(folder));
+    let places: Vec<_> = rules.mounts().filter(is_enclosed).map(open).collect::<io::Result<_>>()?;
+    for (original, path, access) in &places {
+        match access {
+            Access::Hidden if path.is_dir() => mount("tmpfs", path, "tmpfs", MountFlags::empty(), None)?,
+            Access::Hidden if path.exists() => mount_bind("/dev/null", path)?,
+            Access::Hidden => {}
+            Access::Read | Access::Write => {
+                if !path.exists() {
+                    fs::create_dir_all(path)?;
+                }
+                mount_bind_recursive(format!("/proc/self/fd/{}", original.as_raw_fd()), path)?;
+            }
         }
-        match path.is_dir() {
-            true => mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, None)?,
-            false => mount_bind("/dev/null", path)?,
-        }
+    }
+    for (_, path, _) in places.iter().filter(|(_, path, access)| *access != Access::Write && path.is_dir()) {
+        // A namespace may not clear these three.
+        let kept = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        let kept = MountFlags::from_bits_truncate(rustix::fs::statvfs(path)?.f_flag.bits() as u32) & kept;
+        mount_remount(path, MountFlags::BIND | MountFlags::RDONLY | kept, "")?;
     }
     env::set_current_dir(here)?;
     landlock::restrict(&rules)

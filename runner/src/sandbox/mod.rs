@@ -66,15 +66,22 @@ impl Rules {
         self.places.iter().filter(move |(_, access)| **access == wanted).map(|(path, _)| path.as_path())
     }
 
-    /// The hidden paths that lie in a writable folder.
+    /// The paths that lie in a writable folder and may not be written.
     fn enclosed(&self) -> impl Iterator<Item = &Path> {
-        let is_enclosed = |path: &&Path| path.parent().is_some_and(|parent| self.access(parent) == Access::Write);
-        self.paths(Access::Hidden).filter(is_enclosed).filter(|path| path.exists())
+        let kept = self.paths(Access::Hidden).chain(self.paths(Access::Read));
+        kept.filter(|path| self.paths(Access::Write).any(|folder| path.starts_with(folder)) && path.exists())
     }
 
-    /// The writable folders above those. Renaming one would take what is hidden out from under its rule.
+    /// The writable folders above those. Renaming one would take a path out from under its rule.
     fn fixed(&self) -> impl Iterator<Item = &Path> {
         self.enclosed().flat_map(|path| path.ancestors().skip(1).take_while(|up| self.access(up) == Access::Write))
+    }
+
+    /// The rules as mounts, in their order. A mount point cannot be renamed.
+    fn mounts(&self) -> impl Iterator<Item = (PathBuf, Access)> {
+        let mut places = self.places.clone();
+        places.extend(self.fixed().map(|folder| (folder.to_owned(), Access::Write)));
+        places.into_iter().filter(|(path, _)| path.exists())
     }
 }
 

@@ -1,7 +1,9 @@
 //! The runner against real files, real processes and a model server on loopback.
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod agent;
 mod checks;
+mod classifier;
 mod example;
 mod models;
 mod processes;

@@ -23,14 +23,14 @@ use crate::{refused, skill_files, task};
 /// As a status: the server never answers.
 const SILENCE: u16 = 0;
 
-struct Server {
-    url: String,
+pub struct Server {
+    pub url: String,
     /// Each request's body, with its `path` added.
     requests: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Server {
-    /// The last answer is repeated.
+    /// The last answer is repeated. A string is sent as it is.
     async fn answering(answers: Vec<(u16, Value)>, retry_after: &'static str) -> Self {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let seen = requests.clone();
@@ -41,7 +41,11 @@ impl Server {
             seen.push(request);
             async move {
                 let Ok(status) = StatusCode::from_u16(status) else { return std::future::pending().await };
-                (status, [("retry-after", retry_after), ("location", "/moved")], Json(body))
+                (
+                    status,
+                    [("retry-after", retry_after), ("location", "/moved"), ("content-type", "application/json")],
+                    body.as_str().map_or(body.to_string(), str::to_owned),
+                )
             }
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -50,7 +54,7 @@ impl Server {
         Self { url, requests }
     }
 
-    async fn new(answers: &[(u16, Value)]) -> Self {
+    pub async fn new(answers: &[(u16, Value)]) -> Self {
         Self::answering(answers.to_vec(), "0").await
     }
 
@@ -58,12 +62,12 @@ impl Server {
         Runtime::from_choice(&Project::bare("."), &choice(provider, &self.url)).unwrap()
     }
 
-    fn requests(&self) -> Vec<Value> {
+    pub fn requests(&self) -> Vec<Value> {
         self.requests.lock().unwrap().clone()
     }
 }
 
-fn choice(provider: &str, url: &str) -> ModelChoice {
+pub fn choice(provider: &str, url: &str) -> ModelChoice {
     ModelChoice { provider: Some(provider.into()), base_url: Some(url.into()), model: Some("small-max".into()) }
 }
 
@@ -75,11 +79,11 @@ fn completion(model: &str, text: &str, finish_reason: &str) -> (u16, Value) {
     )
 }
 
-fn right() -> (u16, Value) {
+pub fn right() -> (u16, Value) {
     completion("small-1", "right", "stop")
 }
 
-fn error(status: u16, message: &str) -> (u16, Value) {
+pub fn error(status: u16, message: &str) -> (u16, Value) {
     (status, json!({"error": {"message": message}}))
 }
 
