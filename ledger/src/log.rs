@@ -21,6 +21,8 @@ const PADDING_BYTES: usize = 1 << 20;
 /// For a batch this large, writing the zeros first would cost more than it saves.
 const LARGE_BATCH_BYTES: usize = 128 << 10;
 
+const PAGE: [u8; 4096] = [0; 4096];
+
 /// The end of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
@@ -162,7 +164,7 @@ impl Log {
         let header = BatchHeader { kind, length: payload.len(), epoch: self.epoch, first: self.head.sequence + 1 };
         let mut bytes = header.encode(&self.ledger, self.tail.end);
         bytes.extend(payload);
-        self.tail.write(bytes, kind)
+        self.tail.write(&bytes, kind)
     }
 
     fn begin_segment(&mut self) -> Result<()> {
@@ -184,17 +186,19 @@ impl Tail {
         Ok(Self { path, file, end, length: end, last })
     }
 
-    fn write(&mut self, mut bytes: Vec<u8>, kind: BatchKind) -> Result<()> {
+    fn write(&mut self, bytes: &[u8], kind: BatchKind) -> Result<()> {
         let end = self.end + bytes.len();
         // An open segment always has more padding than a seal is long; recovery relies on that.
         let least = 2 * BatchHeader::BYTES;
         if end + least > self.length {
             let padding =
                 if kind == BatchKind::Records && bytes.len() < LARGE_BATCH_BYTES { PADDING_BYTES } else { least };
-            bytes.resize(bytes.len() + padding, 0);
-            self.length = end + padding;
+            // A page at a time, or the kernel caches them as one large block, which makes each later sync slower.
+            let pages = (end..end + padding).step_by(PAGE.len());
+            self.length = end + pages.len() * PAGE.len();
+            pages.into_iter().try_for_each(|offset| self.file.write_all_at(&PAGE, offset as u64)).at(&self.path)?;
         }
-        self.file.write_all_at(&bytes, self.end as u64).and_then(|()| self.file.sync_data()).at(&self.path)?;
+        self.file.write_all_at(bytes, self.end as u64).and_then(|()| self.file.sync_data()).at(&self.path)?;
         (self.end, self.last) = (end, Some(kind));
         Ok(())
     }
