@@ -92,6 +92,8 @@ fn setup_never_waits_for_a_terminal_and_loses_nothing_on_bad_input() {
     world.run(&["setup", "--provider", "openai"]).exits(0).says("OPENAI_API_KEY is not set");
 
     let (path, damaged) = (world.home().path().join("providers.toml"), "[provider.openai]\nkey = sk-secret\n");
+    fs::write(&path, "current = 'opnai'").unwrap();
+    world.run(&["provider"]).exits(2).says("`opnai` is no provider");
     fs::write(&path, damaged).unwrap();
     let ran = world.run(&["provider", "deepseek"]).exits(2).says("providers.toml:2");
     assert!(!ran.stderr.contains("secret") && fs::read_to_string(path).unwrap() == damaged);

@@ -18,8 +18,10 @@ impl Args {
         if let Some(name) = self.name {
             return setup::switch(context, saved, Provider::named(&name)?);
         }
-        let in_use = Model::at(&ModelConfig::default(), &ModelChoice::default(), &saved);
-        let current = in_use.map_or("", |model| model.provider().name);
+        let current = match Model::at(&ModelConfig::default(), &ModelChoice::default(), &saved) {
+            Err(problem) if problem.reason == "no-provider" => "",
+            in_use => in_use?.provider().name,
+        };
         let models: Vec<_> = PROVIDERS.iter().filter_map(|provider| setup::of(provider, &saved).ok()).collect();
         let row = |model: &Model| {
             let (name, key) = (model.provider().name, if model.has_key() { "set" } else { "" });
