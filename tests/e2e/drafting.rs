@@ -116,3 +116,13 @@ async fn the_whole_loop_runs_in_anthropics_format() {
     assert_eq!(pick(&world.json(&["stats"]), "candidates"), "3");
     assert_eq!(world.json(&["stats"])["input_tokens"], 9 * world.facts("run_bound").len());
 }
+
+#[test]
+fn a_drafter_that_cannot_be_reached_is_found_before_any_run() {
+    let (world, dead) = (World::desk(), tokio::net::TcpSocket::new_v4().unwrap());
+    dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}/v1", dead.local_addr().unwrap());
+    let improve = ["improve", "desk", "--provider", "custom", "--base-url", &url, "--model", "gone"];
+    world.run(&improve).exits(3).says("cannot reach the model");
+    assert_eq!(world.json(&["stats"])["runs"], 0);
+}

@@ -380,3 +380,11 @@ fn the_planners_prompt_does_not_grow_with_the_goal() {
     let sizes: Vec<_> = model.asked().into_iter().filter(is_planner).map(|asked| asked.last("user").len()).collect();
     assert!(sizes.len() == 10 && sizes[9] < sizes[1] + 100 && sizes[9] < 16_000, "{sizes:?}");
 }
+
+#[test]
+fn model_flags_outrank_the_projects_default_command() {
+    let (world, model) = planning(|_| diamond());
+    world.write("tianwen.toml", "[runtime.default]\nkind = \"command\"\ncommand = [\"false\"]\n");
+    let flags = ["--provider", "custom", "--base-url", &model.url, "--model", "scripted"];
+    assert_eq!(world.json(&[&["goal", "Spell abc"][..], &flags].concat())["status"], "completed");
+}

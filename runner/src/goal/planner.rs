@@ -111,6 +111,10 @@ impl Crew<'_> {
                     rooms.next();
                     continue;
                 }
+                Err(problem) if problem.hint.is_empty() => {
+                    return Ok(self
+                        .setback(&problem.hint("to plan with another, resume with --planner RUNTIME or --provider")));
+                }
                 Err(problem) => return Ok(self.setback(&problem)),
                 Ok(reply) => reply,
             };

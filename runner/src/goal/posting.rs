@@ -84,9 +84,14 @@ impl Posting {
     pub fn take_up(&self) -> Result<Post> {
         let project = self.project()?;
         let runtime = Runtime::select(&project, self.runtime.as_ref(), &self.model)?;
+        // A project's default command is the agent of its suites, and flags that name a model are not meant for it.
+        let named =
+            (!runtime.is_model() && !self.model.is_empty()).then(|| Runtime::from_choice(&project, &self.model));
+        let named = named.transpose()?;
+        let runtime = named.clone().filter(|_| self.runtime.is_none()).unwrap_or(runtime);
         let planner = match &self.planner {
             Some(name) => Runtime::select(&project, Some(name), &self.model)?,
-            None => runtime.clone(),
+            None => named.unwrap_or_else(|| runtime.clone()),
         };
         Ok(Post {
             runtime,

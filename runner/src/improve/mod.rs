@@ -162,6 +162,7 @@ impl<'a, O: Owner> Loop<'a, O> {
         let candidate = match chosen {
             Some(id) => self.client.get_candidate(&id).await?,
             None => {
+                self.setup.ensure_drafters_are_reachable().await?;
                 let parent_met = self.discover().await?;
                 if *until == Step::Discover {
                     return Ok(());

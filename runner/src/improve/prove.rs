@@ -21,6 +21,9 @@ impl<O: Owner> Loop<'_, O> {
                 .authorize(AuthorizeRequest { kind, candidate_id: candidate_id.clone(), ..Default::default() })
                 .await?;
         }
+        if self.was_released(&candidate.version).await? {
+            self.note("Note", format!("{} was released before, and was taken back", short(&candidate.version)));
+        }
         let request = StartEvaluationRequest {
             protocol_id: self.protocol_id.clone(),
             candidate_id,

@@ -114,6 +114,18 @@ impl Setup {
         shlex::try_join(["tianwen", step, &self.skill.name].into_iter().chain(given)).unwrap_or_default()
     }
 
+    /// A drafter is first called after all of discovery, which is too late to learn that it cannot be.
+    pub(super) async fn ensure_drafters_are_reachable(&self) -> Result<()> {
+        for drafter in self.drafters.iter().filter(|_| self.options.until > Step::Discover) {
+            if let Drafter::Model(writer) = drafter
+                && writer.digest() != self.runtime.digest()
+            {
+                writer.ensure_reachable().await?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn count(&self, split: Split) -> usize {
         self.suite.tasks.iter().filter(|task| task.spec.split() == split).count()
     }

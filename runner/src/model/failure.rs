@@ -162,7 +162,10 @@ impl Setback {
             _ if status == 413 || status != 429 && says(OVERFLOW) => Failure::Overflow(cause),
             // About this one input: the other tasks can go on.
             400 | 403 if says(FILTERED) => Failure::Outage(cause),
-            401 | 403 => stop("the key was refused", &server.key_hint()),
+            401 => Failure::Fatal(
+                Problem::input(format!("the key was refused: {cause}")).reason("wrong-key").hint(server.key_hint()),
+            ),
+            403 => stop("the key was refused", &server.key_hint()),
             408 | 409 | 429 | 500 | 502.. => {
                 retry = wait.map_or(Retry::Soon, Retry::After);
                 Failure::Outage(cause)

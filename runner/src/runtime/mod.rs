@@ -203,6 +203,15 @@ impl Runtime {
         matches!(&self.agent, Agent::Model(agent) if agent.model.is_remote())
     }
 
+    /// Finds a dead endpoint or a wrong key at no cost. Whatever else the server says is left to a real call.
+    pub async fn ensure_reachable(&self) -> Result<()> {
+        let Agent::Model(agent) = &self.agent else { return Ok(()) };
+        match agent.model.installed().await {
+            Err(problem) if ["unreachable", "wrong-key"].contains(&problem.reason.as_str()) => Err(problem),
+            _ => Ok(()),
+        }
+    }
+
     /// Of the settings that bear on results, and of the project's files that the command names.
     pub fn digest(&self) -> String {
         self.digest.clone()
