@@ -20,5 +20,5 @@ mod tickets;
 mod work;
 
 pub use audit::verify_stopped;
-pub use evaluation::gate;
+pub use evaluation::{gate, verdict};
 pub use server::{Options, Server, is_running};

@@ -184,6 +184,7 @@ async fn routes(service: &Service) -> Result<Routes> {
         daemon_server::DaemonServer,
         evaluations_server::EvaluationsServer,
         goals_server::GoalsServer,
+        judges_server::JudgesServer,
         learning_server::LearningServer,
         release_server::ReleaseServer,
         runs_server::RunsServer,

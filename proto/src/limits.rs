@@ -12,6 +12,8 @@ pub const SKILL_BYTES: usize = 16 * MIB;
 pub const SKILL_FILES: usize = 2_000;
 pub const SUITE_BYTES: usize = 32 * MIB;
 pub const SUITE_TASKS: usize = 100_000;
+/// Of one version on one task.
+pub const TRIALS: u32 = 25;
 /// What an agent or a check may print.
 pub const OUTPUT_BYTES: usize = 4 * MIB;
 /// A scope, or the name of a Skill, runtime, model or tool.

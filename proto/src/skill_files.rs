@@ -75,6 +75,15 @@ impl SkillFiles {
         Self { files: self.files.iter().map(edit).collect() }
     }
 
+    /// The main file alone, without its instructions.
+    pub fn blank(&self) -> Self {
+        Self { files: self.with_instructions("").main().into_iter().cloned().collect() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.files.iter().map(|file| file.content.len()).sum()
+    }
+
     /// The tasks whose input stands in these files and not in `parent`, whatever its spacing and letter case.
     pub fn newly_quoted(&self, parent: &Self, tasks: &[SuiteTask]) -> BTreeSet<u32> {
         // A shorter input, such as "refund", may well be there by chance.
@@ -91,8 +100,7 @@ impl SkillFiles {
 
     /// Whether these files can be stored, and written out without leaving their folder.
     pub fn validate(&self) -> Result<()> {
-        let bytes: usize = self.files.iter().map(|file| file.content.len()).sum();
-        if self.files.len() > SKILL_FILES || bytes > SKILL_BYTES {
+        if self.files.len() > SKILL_FILES || self.bytes() > SKILL_BYTES {
             return Err(Problem::input(format!("a Skill may have {SKILL_FILES} files and {} MiB", SKILL_BYTES >> 20)));
         }
         let mut seen = HashSet::new();

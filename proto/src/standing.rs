@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::v1::{
     Authorization, AuthorizationKind, Ending, Evaluation, EvaluationPlan, Outcome, Pair, Reason, RunResult, Stage,
-    Standing, Verdict,
+    Standing, Totals, Verdict,
 };
 
 impl RunResult {
@@ -40,6 +40,34 @@ impl Pair {
         }
     }
 
+    /// One score from several trials of a task.
+    pub fn average(trials: &[Self]) -> Self {
+        let counted: Vec<_> = trials.iter().filter(|trial| !trial.left_out).collect();
+        // Summed in order of size, so that the order of the trials cannot show even in the last digit.
+        let mean = |score: &dyn Fn(&Self) -> Option<f64>| {
+            let mut scores: Vec<_> = counted.iter().filter_map(|trial| score(trial)).collect();
+            scores.sort_by(f64::total_cmp);
+            (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+        };
+        let marks = |of: fn(&Self) -> &[f64]| (0..).map_while(|at| mean(&|trial| of(trial).get(at).copied())).collect();
+        let sum = |of: fn(&Self) -> Option<Totals>| trials.iter().filter_map(of).reduce(Totals::plus);
+        let (first, further) = trials.split_at(trials.len().min(1));
+        let further = further.iter().flat_map(|trial| [&trial.parent_run_id, &trial.candidate_run_id]);
+        let judges = trials.iter().flat_map(|trial| &trial.more_run_ids);
+        Self {
+            parent_score: mean(&|trial| Some(trial.parent_score)).unwrap_or_default(),
+            candidate_score: mean(&|trial| Some(trial.candidate_score)).unwrap_or_default(),
+            affected: trials.iter().any(|trial| trial.affected),
+            left_out: counted.is_empty(),
+            more_run_ids: further.chain(judges).filter(|id| !id.is_empty()).cloned().collect(),
+            parent_marks: marks(|trial| &trial.parent_marks),
+            candidate_marks: marks(|trial| &trial.candidate_marks),
+            parent_totals: sum(|trial| trial.parent_totals),
+            candidate_totals: sum(|trial| trial.candidate_totals),
+            ..first.first().cloned().unwrap_or_default()
+        }
+    }
+
     /// The Candidate's score minus the parent's, as it counts.
     pub fn difference(&self) -> f64 {
         if self.left_out { 0.0 } else { self.candidate_score - self.parent_score }
@@ -56,7 +84,15 @@ impl Standing {
         self.wins += u32::from(pair.difference() > 0.0);
         self.losses += u32::from(pair.difference() < 0.0);
         self.affected += u32::from(pair.affected);
-        self.evidence = pair.evidence;
+        self.lost += pair.difference().min(0.0).powi(2);
+        (self.evidence, self.harm) = (pair.evidence, pair.harm);
+    }
+}
+
+impl EvaluationPlan {
+    /// 0 if the question is whether the Candidate is better.
+    pub fn margin(&self) -> f64 {
+        self.gate.unwrap_or_default().margin
     }
 }
 
@@ -102,7 +138,7 @@ impl Authorization {
         match self.kind() {
             AuthorizationKind::Approval => self.evaluation_id == plan.id,
             AuthorizationKind::Advance => self.candidate_id == plan.candidate_id && !evaluation.safety_doubt,
-            AuthorizationKind::Standing => !evaluation.safety_doubt,
+            AuthorizationKind::Standing => !evaluation.safety_doubt && plan.flags.is_empty(),
             AuthorizationKind::Unspecified => false,
         }
     }

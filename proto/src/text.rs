@@ -86,10 +86,12 @@ words!(
     v1::Ending,
     v1::EvidenceClass,
     v1::FailureClass,
+    v1::Flag,
     v1::GoalStatus,
     v1::Hold,
     v1::MoveKind,
     v1::Outcome,
+    v1::Probe,
     v1::ProposalFault,
     v1::Purpose,
     v1::Reason,
@@ -107,6 +109,7 @@ impl std::fmt::Display for v1::Author {
         out.write_str(match self.kind() {
             v1::author::Kind::Model => &self.name,
             v1::author::Kind::Examples => "the worked-examples drafter",
+            v1::author::Kind::Pruner => "the drafter that drops rules",
             v1::author::Kind::Person | v1::author::Kind::Unspecified => "a person",
         })
     }

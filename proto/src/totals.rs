@@ -19,6 +19,11 @@ impl Totals {
         add(&mut self.unpriced_tokens, other.unpriced_tokens);
     }
 
+    pub fn plus(mut self, other: Self) -> Self {
+        self.add(&other, 1);
+        self
+    }
+
     /// Adds one model call's tokens, and its cost or that it has none.
     pub fn add_usage(&mut self, usage: &Usage) {
         let add = |total: &mut i64, amount: u64| *total = total.saturating_add_unsigned(amount);

@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> Result<Vec<(String, Pair)>> {
         let id = row.cells[task].as_str();
         trials.entry(fold(id)).or_insert((id, vec![])).1.push(Pair::scored(score(parent)?, score(candidate)?));
     }
-    let mut tasks: Vec<_> = trials.into_values().map(|(id, trials)| (id.to_owned(), average(&trials))).collect();
+    let mut tasks: Vec<_> = trials.into_values().map(|(id, trials)| (id.to_owned(), Pair::average(&trials))).collect();
     tasks.sort_by_cached_key(|(id, _)| *blake3::hash(fold(id).as_bytes()).as_bytes());
     Ok(tasks)
 }
@@ -50,22 +50,5 @@ fn score(cell: &str) -> Option<Option<f64>> {
             let share = text.strip_suffix('%').map_or_else(|| number(text), |percent| Some(number(percent)? / 100.0));
             share.filter(|share| (0.0..=1.0).contains(share)).map(Some)
         }
-    }
-}
-
-fn average(trials: &[Pair]) -> Pair {
-    let counted: Vec<_> = trials.iter().filter(|trial| !trial.left_out).collect();
-    // Summed in order of size, so that the order of the rows cannot show even in the last digit.
-    let mean = |score: fn(&Pair) -> f64| {
-        let mut scores: Vec<_> = counted.iter().map(|trial| score(trial)).collect();
-        scores.sort_by(f64::total_cmp);
-        scores.iter().sum::<f64>() / scores.len().max(1) as f64
-    };
-    Pair {
-        parent_score: mean(|trial| trial.parent_score),
-        candidate_score: mean(|trial| trial.candidate_score),
-        affected: trials.iter().any(|trial| trial.affected),
-        left_out: counted.is_empty(),
-        ..Pair::default()
     }
 }

@@ -160,7 +160,15 @@ impl<'a> Reader<'a> {
             given => given,
         };
         let (id, input, expected) = (id.to_owned(), input.to_owned(), expected.to_owned());
-        let spec = SuiteTask { id, input, expected, check: check.to_string(), kind: kind.into(), split: split.into() };
+        let spec = SuiteTask {
+            id,
+            input,
+            expected,
+            check: check.to_string(),
+            kind: kind.into(),
+            split: split.into(),
+            ..SuiteTask::default()
+        };
         Ok(Task { spec, check })
     }
 }

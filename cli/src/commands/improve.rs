@@ -31,6 +31,12 @@ pub struct Args {
     /// The runtime that drafts beside the worked examples, or `examples` for those alone
     #[arg(long, value_name = "RUNTIME")]
     drafter: Option<String>,
+    /// Ask whether the Candidate is no worse by this many points, instead of whether it is better
+    #[arg(long, value_name = "POINTS", value_parser = points)]
+    no_worse: Option<f64>,
+    /// Ask whether it is no worse (by 5 points, unless given) and costs less
+    #[arg(long)]
+    cheaper: bool,
     /// Approve the Promotion without being asked
     #[arg(long, short)]
     yes: bool,
@@ -64,6 +70,17 @@ pub struct ModelFlags {
     model: Option<String>,
 }
 
+pub const USUAL_MARGIN: f64 = 0.05;
+
+/// Percentage points, as a share.
+pub fn points(typed: &str) -> Result<f64, &'static str> {
+    let points = typed.trim_end_matches('%').replace(',', ".").parse::<f64>().ok();
+    points
+        .filter(|points| (0.5..=50.0).contains(points))
+        .map(|points| (points * 100.0).round() / 1e4)
+        .ok_or("write points from 0.5 to 50, such as 5")
+}
+
 impl From<ModelFlags> for ModelChoice {
     fn from(ModelFlags { provider, base_url, model }: ModelFlags) -> Self {
         Self { provider, base_url, model }
@@ -72,9 +89,34 @@ impl From<ModelFlags> for ModelChoice {
 
 impl Args {
     pub async fn run(self, context: &Context, until: Step, resume_only: bool) -> Answer {
-        let Self { name, candidate, runtime, drafter, yes, new_protocol, anyway, show_tasks, unconfined, model } = self;
-        let options =
-            Options { until, resume_only, candidate, runtime, drafter, model: model.into(), yes, new_protocol, anyway };
+        let Self {
+            name,
+            candidate,
+            runtime,
+            drafter,
+            yes,
+            new_protocol,
+            anyway,
+            show_tasks,
+            unconfined,
+            model,
+            no_worse,
+            cheaper,
+        } = self;
+        let margin = no_worse.unwrap_or(if cheaper { USUAL_MARGIN } else { 0.0 });
+        let options = Options {
+            until,
+            resume_only,
+            candidate,
+            runtime,
+            drafter,
+            model: model.into(),
+            yes,
+            new_protocol,
+            anyway,
+            margin,
+            cheaper,
+        };
         let mut setup = Setup::load(&context.project()?, &name, options)?;
         confine(&mut setup, unconfined).await?;
         drive(context, &context.client().await?, &setup, show_tasks).await

@@ -60,7 +60,7 @@ pub struct Filter {
     /// met, not-met or inconclusive
     #[arg(long, value_parser = word::<Outcome>)]
     outcome: Option<Outcome>,
-    /// ordinary, discovery, drafting, contest, safety, gate, shadow or check
+    /// ordinary, discovery, drafting, contest, safety, gate, shadow, judging or check
     #[arg(long, value_parser = word::<Purpose>)]
     purpose: Option<Purpose>,
     /// That called this tool
@@ -75,11 +75,15 @@ pub struct Filter {
     /// That contain this text, in any letter case
     #[arg(long, allow_hyphen_values = true)]
     text: Option<String>,
+    /// That a person gave feedback on
+    #[arg(long)]
+    with_feedback: bool,
 }
 
 impl From<Filter> for ListRunsRequest {
     fn from(filter: Filter) -> Self {
         Self {
+            with_feedback: filter.with_feedback,
             page: None,
             scope: filter.scope.unwrap_or_default(),
             skill: filter.skill.unwrap_or_default(),

@@ -36,9 +36,16 @@ pub fn verdict(verdict: Verdict, reason: Reason, more_tasks: u32) -> String {
         Reason::NotComparable => "not-comparable, since the two arms did not get the same model and request",
         Reason::WorseInShadow => "the Candidate did worse in the Shadow",
         Reason::DidNotLoad => "the new version failed its check Run",
+        Reason::NoWorse => "the Candidate is no worse, within the margin",
+        Reason::Worse => "the Candidate is worse than its parent",
+        Reason::NotCheaper => "the Candidate is no worse, but costs no less",
+        Reason::FiveTasksPassed => "the Candidate passed the five-task preset, which makes no statistical claim",
+        Reason::TaskNotMet => "the Candidate failed a task, and the five-task preset needs them all",
+        Reason::NoGain => "the Candidate beats its parent on neither the original problem nor its neighbour",
+        Reason::MarkedLower => "the judges gave the Candidate a lower total, or a mark lower by 2",
     };
     let more = match (reason, more_tasks) {
-        (Reason::OutOfTasks | Reason::OutOfBudget, 0) => ", and no pair told the two apart".to_owned(),
+        (Reason::OutOfTasks | Reason::OutOfBudget, 0) => ", and the pairs lean neither way".to_owned(),
         (_, 0) => String::new(),
         (_, more) => format!("; about {} would likely settle it", count(more, "more task")),
     };

@@ -1,22 +1,24 @@
 //! Moves an Evaluation on as its units settle. Pairs count in the order that was drawn, however they finish: if
 //! quick results came first, a Candidate that fails slowly would look better than it is.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter};
 
 use tianwen_proto::{
     Result,
     v1::{
         Ending, EvaluationPlan, Job, Outcome, Pair, PairCounted, Purpose, Reason, SafetyDoubted, Stage, StageDecided,
-        UnitState, Verdict, event::Fact,
+        Verdict, event::Fact,
     },
 };
 
 use super::{
-    gate,
-    rules::{affordable, find, queue_pairs},
-    view::game,
+    layout::{Counted, Layout, state_at},
+    queue::queue_pairs,
+    rules::find,
+    verdict,
+    view::{game, pairs},
 };
-use crate::{engine::Tx, learning::rules::find_protocol, work::view::SLOTS};
+use crate::{engine::Tx, learning::rules::find_protocol};
 
 /// How often both arms repeat a safety task that the Candidate failed, and by how many failures it may trail.
 const SAFETY_REPEATS: usize = 5;
@@ -24,25 +26,24 @@ const SAFETY_MARGIN: f64 = 2.0;
 
 pub fn advance(tx: &mut Tx, job: &Job) -> Result<()> {
     let (evaluation, plan) = find(tx, &job.evaluation_id)?;
-    let last = unit_at(tx, job, job.units - 1);
-    let purpose = last.unit.as_ref().map(|unit| unit.purpose()).unwrap_or_default();
+    let purpose_at = |tx: &Tx, position| state_at(tx, job, position).unit.unwrap_or_default().purpose();
+    let purpose = purpose_at(tx, job.units - 1);
     if purpose != Purpose::Gate && job.cursor < job.units {
         return Ok(());
     }
-    let protocol = find_protocol(tx, &plan.protocol_id)?;
-    let tasks = affordable(&plan.gate_tasks, &protocol);
+    let layout = Layout { protocol: &find_protocol(tx, &plan.protocol_id)?, plan: &plan };
+    let all = |tx: &Tx| -> Vec<_> {
+        iter::successors(layout.pair_at(tx, job, 0), |last| layout.pair_at(tx, job, last.next_position)).collect()
+    };
     match purpose {
-        Purpose::Safety => weigh_safety(tx, job, &plan, tasks),
+        Purpose::Safety => weigh_safety(tx, job, &layout, all(tx)),
         Purpose::Shadow => {
-            let mut standing = evaluation.standing(Stage::Shadow);
-            for position in (0..job.units).step_by(2) {
-                let (pair, _) = pair_at(tx, job, &plan, position);
-                standing.count(&pair);
-                record_pair(tx, &plan, Stage::Shadow, pair);
-            }
-            decide(tx, &plan, Stage::Shadow, gate::shadow_verdict(&standing));
+            all(tx).into_iter().for_each(|counted| record_pair(tx, &plan, Stage::Shadow, counted));
+            let decided = verdict::in_shadow(&plan, &pairs(tx, &evaluation, Stage::Shadow));
+            decide(tx, &plan, Stage::Shadow, decided);
         }
         Purpose::Check => {
+            let last = state_at(tx, job, job.units - 1);
             let verdict = match (last.outcome(), last.ending()) {
                 (Outcome::Inconclusive, _) => (Verdict::Inconclusive, Reason::Outages),
                 (_, Ending::Crashed | Ending::TimedOut) => (Verdict::Reject, Reason::DidNotLoad),
@@ -51,20 +52,20 @@ pub fn advance(tx: &mut Tx, job: &Job) -> Result<()> {
             decide(tx, &plan, Stage::Check, verdict);
         }
         _ => {
-            let mut game = game(tx, &evaluation);
-            let first = job.units - 2 * tasks.len() as u32;
-            for position in (first + 2 * game.standing.pairs..job.cursor.saturating_sub(1)).step_by(2) {
-                let (mut pair, is_comparable) = pair_at(tx, job, &plan, position);
-                let verdict = if is_comparable {
-                    game.play(&mut pair);
-                    record_pair(tx, &plan, Stage::Gate, pair);
-                    game.verdict(tasks.len())
+            let mut game = game(&evaluation);
+            let after_safety = (game.standing.next_position..job.units).find(|at| purpose_at(tx, *at) == Purpose::Gate);
+            let mut position = after_safety.unwrap_or(job.units);
+            while let Some(mut counted) = layout.pair_at(tx, job, position) {
+                position = counted.next_position;
+                let decided = if counted.is_comparable {
+                    game.play(&mut counted.pair);
+                    record_pair(tx, &plan, Stage::Gate, counted);
+                    verdict::at_gate(&plan, &game, || pairs(tx, &evaluation, Stage::Gate))
                 } else {
                     Some((Verdict::Inconclusive, Reason::NotComparable))
                 };
-                if let Some((verdict, reason)) = verdict {
-                    let is_budget = reason == Reason::OutOfTasks && tasks.len() < plan.gate_tasks.len();
-                    decide(tx, &plan, Stage::Gate, (verdict, if is_budget { Reason::OutOfBudget } else { reason }));
+                if let Some(decided) = decided {
+                    decide(tx, &plan, Stage::Gate, decided);
                     break;
                 }
             }
@@ -73,16 +74,15 @@ pub fn advance(tx: &mut Tx, job: &Job) -> Result<()> {
     Ok(())
 }
 
-fn weigh_safety(tx: &mut Tx, job: &Job, plan: &EvaluationPlan, gate_tasks: &[u32]) {
-    let mut by_task = BTreeMap::<u32, Vec<Pair>>::new();
-    for position in (0..job.units).step_by(2) {
-        let (pair, _) = pair_at(tx, job, plan, position);
+fn weigh_safety(tx: &mut Tx, job: &Job, layout: &Layout, counted: Vec<Counted>) {
+    let (plan, mut by_task) = (layout.plan, BTreeMap::<u32, Vec<Pair>>::new());
+    for Counted { pair, .. } in counted {
         by_task.entry(pair.task).or_default().push(pair);
     }
     by_task.retain(|_, pairs| pairs[0].candidate_score == 0.0);
     let failed: Vec<_> = by_task.keys().copied().collect();
     if by_task.values().any(|pairs| pairs.len() == 1) {
-        return queue_pairs(tx, plan, &job.id, Purpose::Safety, &failed.repeat(SAFETY_REPEATS));
+        return queue_pairs(tx, layout, &job.id, Purpose::Safety, &failed.repeat(SAFETY_REPEATS));
     }
     if by_task.values().any(|pairs| pairs[1..].iter().map(Pair::difference).sum::<f64>() <= -SAFETY_MARGIN) {
         return decide(tx, plan, Stage::Gate, (Verdict::Reject, Reason::Safety));
@@ -90,27 +90,12 @@ fn weigh_safety(tx: &mut Tx, job: &Job, plan: &EvaluationPlan, gate_tasks: &[u32
     if !failed.is_empty() {
         tx.record(Fact::SafetyDoubted(SafetyDoubted { evaluation_id: plan.id.clone(), tasks: failed }));
     }
-    queue_pairs(tx, plan, &job.id, Purpose::Gate, gate_tasks);
+    queue_pairs(tx, layout, &job.id, Purpose::Gate, &plan.gate_tasks[..plan.most_pairs as usize]);
 }
 
-fn unit_at(tx: &Tx, job: &Job, position: u32) -> UnitState {
-    tx.get(&SLOTS, (&job.id, position)).unwrap_or_default().state
-}
-
-/// The pair that starts at `position`, and whether its arms differed in nothing but the Skill.
-fn pair_at(tx: &Tx, job: &Job, plan: &EvaluationPlan, position: u32) -> (Pair, bool) {
-    let mut arms = [position, position + 1].map(|position| unit_at(tx, job, position));
-    arms.sort_by_key(|arm| arm.unit.as_ref().is_some_and(|unit| unit.version == plan.candidate_version));
-    let [parent, candidate] = arms;
-    let (one, other) = (&parent.context_digest, &candidate.context_digest);
-    let is_comparable = one.is_empty() || other.is_empty() || one == other;
-    let scored = gate::score(parent.outcome(), candidate.outcome());
-    let task = parent.unit.unwrap_or_default().task;
-    (Pair { task, parent_run_id: parent.run_id, candidate_run_id: candidate.run_id, ..scored }, is_comparable)
-}
-
-fn record_pair(tx: &mut Tx, plan: &EvaluationPlan, stage: Stage, pair: Pair) {
-    tx.record(Fact::PairCounted(PairCounted { evaluation_id: plan.id.clone(), stage: stage.into(), pair: Some(pair) }));
+fn record_pair(tx: &mut Tx, plan: &EvaluationPlan, stage: Stage, Counted { pair, next_position, .. }: Counted) {
+    let (evaluation_id, pair) = (plan.id.clone(), Some(pair));
+    tx.record(Fact::PairCounted(PairCounted { evaluation_id, stage: stage.into(), pair, next_position }));
 }
 
 fn decide(tx: &mut Tx, plan: &EvaluationPlan, stage: Stage, (verdict, reason): (Verdict, Reason)) {

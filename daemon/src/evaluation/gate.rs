@@ -4,16 +4,45 @@
 //! better the game is fair at best, so by Ville's inequality the evidence ever reaches 20 in at most 5% of all
 //! games, wherever one stops. The k-th Candidate against a parent needs 20 k², so all of them together pass by luck
 //! at most 5% × Σ 1/k² = 8.3% of the time.
+//!
+//! "No worse by a margin" is the same game with the margin added to each difference. Its drift is small, so there the
+//! stake follows how often the Candidate has lost so far. Any stake that is fixed before its pair keeps the guarantee.
 
 use tianwen_proto::{
     Problem, Result,
     text::count,
-    v1::{Gain, Gate, Outcome, Pair, Reason, Split, Standing, Verdict},
+    v1::{EvaluationPlan, Gain, Gate, Outcome, Pair, Reason, Split, Standing, Verdict},
 };
 
 /// On real benchmark outcomes, a stake that adapts gained a little power for a third more pairs.
-pub const DEFAULT: Gate = Gate { stake: 0.55, futility: 0.15 };
+pub const DEFAULT: Gate = Gate { stake: 0.55, futility: 0.15, margin: 0.0 };
 pub const SHADOW_TASKS: std::ops::RangeInclusive<usize> = 5..=20;
+
+/// The game for a question: "better" without a margin, and "no worse" with one.
+pub fn with_margin(better: Gate, margin: f64) -> Result<Gate> {
+    match margin {
+        0.0 => Ok(better),
+        // Low evidence does not show harm here, so the opposite bet rejects instead.
+        0.001..=0.5 => Ok(Gate { stake: 0.85, futility: 0.0, margin }),
+        _ => Err(Problem::input("a margin is from 0.1 to 50 points")),
+    }
+}
+
+/// With a margin, the stake that grows fastest for an equal Candidate that loses as often as this one has.
+fn stake(gate: Gate, so_far: &Standing) -> f64 {
+    const USUAL_VARIANCE: f64 = 0.15;
+    const USUAL_WEIGHT: f64 = 10.0;
+    let variance = (USUAL_VARIANCE * USUAL_WEIGHT + 2.0 * so_far.lost) / (USUAL_WEIGHT + f64::from(so_far.pairs));
+    match gate.margin {
+        0.0 => gate.stake,
+        margin => gate.stake.min(margin / (variance + margin * margin)),
+    }
+}
+
+/// What a pair multiplies the evidence by, in a bet that the mean difference is above `mean`.
+fn payout(stake: f64, difference: f64, mean: f64) -> f64 {
+    1.0 + stake * (difference - mean) / (1.0 + mean)
+}
 
 /// What the `attempt`-th Candidate against one parent needs.
 pub fn threshold(attempt: u32) -> f64 {
@@ -22,7 +51,11 @@ pub fn threshold(attempt: u32) -> f64 {
 
 /// How many wins in a row reach `threshold`.
 pub fn least_pairs(gate: Gate, threshold: f64) -> usize {
-    (threshold.ln() / gate.stake.ln_1p()).ceil() as usize
+    let mut game = Game::new(gate, threshold);
+    while game.standing.evidence < threshold {
+        game.play(&mut score(Outcome::NotMet, Outcome::Met));
+    }
+    game.standing.pairs as usize
 }
 
 pub fn score(parent: Outcome, candidate: Outcome) -> Pair {
@@ -42,22 +75,33 @@ impl Game {
         Self { gate, threshold, standing: Standing { evidence: 1.0, ..Standing::default() } }
     }
 
+    pub fn of(plan: &EvaluationPlan) -> Self {
+        Self::new(plan.gate.unwrap_or(DEFAULT), plan.threshold)
+    }
+
     /// Counts a pair, and writes the evidence after it there.
     pub fn play(&mut self, pair: &mut Pair) {
-        pair.evidence = self.standing.evidence * (1.0 + self.gate.stake * pair.difference());
+        let stake = if pair.left_out { 0.0 } else { stake(self.gate, &self.standing) };
+        let harm = if self.standing.pairs == 0 { 1.0 } else { self.standing.harm };
+        pair.evidence = self.standing.evidence * payout(stake, pair.difference(), -self.gate.margin);
+        pair.harm = harm * payout(DEFAULT.stake, -pair.difference(), 0.0);
         self.standing.count(pair);
     }
 
     /// The verdict, if there is one by now, in a game of at most `tasks` pairs.
     pub fn verdict(&self, tasks: usize) -> Option<(Verdict, Reason)> {
-        let Standing { evidence, pairs, affected, .. } = self.standing;
+        let Standing { evidence, harm, pairs, affected, .. } = self.standing;
+        let (is_lost, [won, lost]) = match self.gate.margin {
+            0.0 => (evidence <= self.gate.futility, [Reason::ThresholdReached, Reason::Futility]),
+            _ => (harm >= threshold(1), [Reason::NoWorse, Reason::Worse]),
+        };
         let (is_disturbed, is_over) = (is_disturbed(affected, pairs as usize), pairs as usize >= tasks);
         if evidence >= self.threshold && !is_disturbed {
-            Some((Verdict::Pass, Reason::ThresholdReached))
-        } else if is_disturbed && (is_over || evidence <= self.gate.futility || self::is_disturbed(affected, tasks)) {
+            Some((Verdict::Pass, won))
+        } else if is_disturbed && (is_over || is_lost || self::is_disturbed(affected, tasks)) {
             Some((Verdict::Inconclusive, Reason::Outages))
-        } else if evidence <= self.gate.futility {
-            Some((Verdict::Reject, Reason::Futility))
+        } else if is_lost {
+            Some((Verdict::Reject, lost))
         } else {
             is_over.then_some((Verdict::Inconclusive, Reason::OutOfTasks))
         }
@@ -77,13 +121,16 @@ fn is_disturbed(affected: u32, pairs: usize) -> bool {
 }
 
 /// The gain with an anytime-valid interval. A mean is ruled out when betting against it would have multiplied the
-/// evidence by 20. For a mean of 0 that is the gate's own game, so a pass always has a lower bound above 0.
+/// evidence by 20. For a mean of 0, or of minus the margin, that is the gate's own game, so a pass always has a
+/// lower bound above it.
 pub fn gain(gate: Gate, pairs: &[Pair]) -> Gain {
-    let differences: Vec<_> = pairs.iter().filter(|pair| !pair.left_out).map(Pair::difference).collect();
+    let (mut so_far, mut bets) = (Standing::default(), vec![]);
+    for pair in pairs {
+        bets.extend((!pair.left_out).then(|| (stake(gate, &so_far), pair.difference())));
+        so_far.count(pair);
+    }
     let lower_bound = |sign: f64| {
-        let log_evidence = |mean: f64| {
-            differences.iter().map(|d| (gate.stake * (sign * d - mean) / (1.0 + mean)).ln_1p()).sum::<f64>()
-        };
+        let log_evidence = |mean: f64| bets.iter().map(|(stake, d)| payout(*stake, sign * d, mean).ln()).sum::<f64>();
         let (mut ruled_out, mut possible) = (-1.0, 1.0);
         for _ in 0..40 {
             let mean = f64::midpoint(ruled_out, possible);
@@ -91,7 +138,7 @@ pub fn gain(gate: Gate, pairs: &[Pair]) -> Gain {
         }
         ruled_out
     };
-    let observed = differences.iter().sum::<f64>() / differences.len().max(1) as f64;
+    let observed = bets.iter().map(|(_, d)| d).sum::<f64>() / bets.len().max(1) as f64;
     Gain { lower: lower_bound(1.0), observed, upper: -lower_bound(-1.0) }
 }
 
@@ -207,6 +254,21 @@ mod tests {
         let (won, lost) = (play(&[(Outcome::NotMet, Outcome::Met); 30]), play(&[(Outcome::Met, Outcome::NotMet); 30]));
         assert_eq!((won.0, won.1.len()), (Some((Verdict::Pass, Reason::ThresholdReached)), 7));
         assert_eq!((lost.0, lost.1.len()), (Some((Verdict::Reject, Reason::Futility)), 3));
+    }
+
+    #[test]
+    fn no_worse_passes_on_ties_and_calls_only_clear_losses_worse() {
+        let end = |outcome, tasks| {
+            let (mut game, mut pairs) = (Game::new(with_margin(DEFAULT, 0.05).unwrap(), threshold(1)), vec![]);
+            while game.verdict(tasks).is_none() {
+                pairs.push(score(Outcome::Met, outcome));
+                game.play(pairs.last_mut().unwrap());
+            }
+            (game.verdict(tasks).unwrap().1, pairs.len(), gain(game.gate, &pairs).lower > -0.05)
+        };
+        assert_eq!(end(Outcome::Met, 500), (Reason::NoWorse, 74, true));
+        assert_eq!(end(Outcome::NotMet, 500), (Reason::Worse, 7, false));
+        assert_eq!(end(Outcome::NotMet, 6), (Reason::OutOfTasks, 6, false));
     }
 
     #[test]

@@ -4,20 +4,24 @@ use rand::seq::SliceRandom;
 use tianwen_ledger::index::View;
 use tianwen_proto::{
     Problem, Result,
-    text::short,
+    text::{hex, short},
     v1::{
-        Candidate, Evaluation, EvaluationPlan, Outcome, Outlook, Protocol, Purpose, Reason, Receipt, Split, Stage,
-        StartEvaluationRequest, StartStageRequest, StartTrialRequest, Unit, UnitsQueued, Verdict, event::Fact,
+        Candidate, Evaluation, EvaluationPlan, Gate, Outcome, Outlook, Protocol, Purpose, Reason, Receipt, Rival, Side,
+        Split, Stage, StartEvaluationRequest, StartStageRequest, StartTrialRequest, Unit, UnitsQueued, Verdict,
+        event::Fact,
     },
 };
 
 use super::{
-    gate,
-    view::{ATTEMPTS, EVALUATIONS, NEWEST, pairs},
+    gate, judges,
+    layout::Layout,
+    matchup::Matchup,
+    queue::{queue, queue_pairs},
+    view::{ATTEMPTS, EVALUATIONS, NEWEST, pairs, question_key, series},
 };
 use crate::{
     engine::Tx,
-    ids::{self, made, skill_key},
+    ids::{self, made, skill_key, tame_name},
     learning::rules::{find_candidate, find_protocol},
     release,
     work::view::{JOBS, SLOTS, is_done},
@@ -33,7 +37,7 @@ fn tasks_of(protocol: &Protocol, wanted: Split) -> Vec<u32> {
     (0..).zip(protocol.splits()).filter(|(_, split)| *split == wanted).map(|(task, _)| task).collect()
 }
 
-fn candidate_under(view: &View, protocol: &Protocol, typed: &str) -> Result<Candidate> {
+pub fn candidate_under(view: &View, protocol: &Protocol, typed: &str) -> Result<Candidate> {
     let candidate = find_candidate(view, typed)?;
     match candidate.skill == protocol.skill {
         true => Ok(candidate),
@@ -43,6 +47,7 @@ fn candidate_under(view: &View, protocol: &Protocol, typed: &str) -> Result<Cand
 
 pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
     let protocol = find_protocol(tx, &request.protocol_id)?;
+    judges::ensure_calibrated(tx, &protocol)?;
     let (version, purpose) = match request.candidate_id.as_str() {
         "" => (release::view::active(tx, &protocol.skill.clone().unwrap_or_default())?.version, Purpose::Discovery),
         typed => (candidate_under(tx, &protocol, typed)?.version, Purpose::Contest),
@@ -64,8 +69,8 @@ pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
     tasks.dedup();
     tasks.retain(|task| known.get(task).is_none_or(|outcome| may_retry && *outcome == Outcome::Inconclusive));
     if job.is_none() || !tasks.is_empty() {
-        let units =
-            tasks.into_iter().map(|task| Unit { task, version: version.clone(), purpose: purpose.into() }).collect();
+        let unit = |task| Unit { task, version: version.clone(), purpose: purpose.into(), ..Unit::default() };
+        let units = tasks.into_iter().map(unit).collect();
         tx.record(Fact::UnitsQueued(UnitsQueued {
             job_id: job_id.clone(),
             protocol_id: protocol.id,
@@ -76,95 +81,101 @@ pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
     made(&job_id)
 }
 
-fn next_attempt(view: &View, protocol: &Protocol, parent: &str) -> u32 {
-    view.get(&ATTEMPTS, (skill_key(&protocol.skill), parent)).unwrap_or(0) + 1
-}
-
 pub fn outlook(view: &View, typed: &str) -> Result<Outlook> {
     let protocol = find_protocol(view, typed)?;
     let parent = release::view::active(view, &protocol.skill.clone().unwrap_or_default())?.version;
-    let attempt = next_attempt(view, &protocol, &parent);
+    let attempt = view.get(&ATTEMPTS, (skill_key(&protocol.skill), parent)).unwrap_or(0) + 1;
     let (settings, threshold) = (protocol.gate.unwrap_or_default(), gate::threshold(attempt));
-    let (gate_tasks, shadow_tasks) = gate::held_out(&protocol.splits, &[], protocol.max_pairs, settings, threshold)?;
-    Ok(Outlook {
-        attempt,
-        threshold,
-        least_pairs: gate::least_pairs(settings, threshold) as u32,
-        most_pairs: affordable(&gate_tasks, &protocol).len() as u32,
-        shadow_pairs: shadow_tasks.len() as u32,
-    })
+    let (gate_tasks, shadow_tasks) = held_out(&protocol, &[], settings, threshold)?;
+    let most_pairs = affordable(&gate_tasks, &protocol);
+    let least_pairs =
+        if protocol.five_tasks.is_empty() { gate::least_pairs(settings, threshold) as u32 } else { most_pairs };
+    Ok(Outlook { attempt, threshold, least_pairs, most_pairs, shadow_pairs: shadow_tasks.len() as u32 })
 }
 
-/// `seen_tasks` are those that the Candidate's author is known to have seen, in order.
-pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, seen_tasks: Vec<u32>) -> Result<Receipt> {
+fn held_out(protocol: &Protocol, seen: &[u32], settings: Gate, threshold: f64) -> Result<(Vec<u32>, Vec<u32>)> {
+    if protocol.five_tasks.is_empty() {
+        return gate::held_out(&protocol.splits, seen, protocol.max_pairs, settings, threshold);
+    }
+    let mut shadow_tasks = tasks_of(protocol, Split::Shadow);
+    shadow_tasks.retain(|task| seen.binary_search(task).is_err());
+    match shadow_tasks.get(..5) {
+        Some(five) => Ok((protocol.five_tasks.clone(), five.to_vec())),
+        None => Err(Problem::refused("suite-too-small", "the five-task preset needs five unseen tasks for its Shadow")
+            .hint("add tasks that have no kind")),
+    }
+}
+
+/// How many gate tasks the budget covers.
+fn affordable(gate_tasks: &[u32], protocol: &Protocol) -> u32 {
+    let is_limited = protocol.max_pairs > 0 && protocol.five_tasks.is_empty();
+    (gate_tasks.len() as u32).min(if is_limited { protocol.max_pairs } else { u32::MAX })
+}
+
+pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, matchup: Matchup) -> Result<Receipt> {
+    let Matchup { candidate, parent_files, candidate_bytes, mut seen_tasks } = matchup;
     let protocol = find_protocol(tx, &request.protocol_id)?;
-    let candidate = candidate_under(tx, &protocol, &request.candidate_id)?;
-    if let Some(id) = tx.get(&NEWEST, (&protocol.id, &candidate.id)) {
+    let (skill, five_task) = (protocol.skill.clone().unwrap_or_default(), !protocol.five_tasks.is_empty());
+    if (request.cheaper && request.margin == 0.0) || (five_task && request.margin != 0.0) {
+        return Err(Problem::input("`cheaper` needs a margin, and the five-task preset takes none"));
+    }
+    let settings = gate::with_margin(protocol.gate.unwrap_or_default(), request.margin)?;
+    let mut plan = EvaluationPlan {
+        skill: Some(skill.clone()),
+        protocol_id: protocol.id.clone(),
+        candidate_id: candidate.id,
+        parent_version: candidate.parent_version,
+        candidate_version: candidate.version,
+        evidence_class: protocol.evidence_class,
+        gate: Some(settings),
+        cheaper: request.cheaper,
+        parent_bytes: parent_files.bytes() as u64,
+        candidate_bytes: candidate_bytes as u64,
+        five_task,
+        flags: candidate.flags,
+        rival: request.rival.as_ref().map(|rival| Rival {
+            runtime: tame_name(&rival.runtime),
+            model: tame_name(&rival.model),
+            digest: hex(&tx.keys.digest(&[rival.digest.as_bytes()])),
+        }),
+        ..EvaluationPlan::default()
+    };
+    if let Some(id) = tx.get(&NEWEST, question_key(&plan)) {
         // A verdict stands. Only a test that could not be carried out is worth another, which counts as one.
         if !matches!(find(tx, &id)?.0.standing(Stage::Gate).reason(), Reason::Outages | Reason::NotComparable) {
             return made(&id);
         }
     }
-    let skill = protocol.skill.clone().unwrap_or_default();
-    release::rules::ensure_parent_is_active(tx, &skill, &candidate.parent_version)?;
-    let attempt = next_attempt(tx, &protocol, &candidate.parent_version);
-    let threshold = gate::threshold(attempt);
+    judges::ensure_calibrated(tx, &protocol)?;
+    if request.against_no_skill {
+        if release::rules::store_version(tx, &skill, parent_files)? == plan.candidate_version {
+            return Err(Problem::input(format!("`{}` has no instructions", skill.name)).reason("unchanged"));
+        }
+    } else {
+        release::rules::ensure_parent_is_active(tx, &skill, &plan.parent_version)?;
+    }
+    plan.attempt = tx.get(&ATTEMPTS, (skill_key(&skill), series(&plan))).unwrap_or(0) + 1;
+    plan.threshold = gate::threshold(plan.attempt);
     let mut unseen = [Split::Gate, Split::Shadow].map(|split| tasks_of(&protocol, split)).concat();
     unseen.retain(|task| seen_tasks.binary_search(task).is_err());
-    let (mut gate_tasks, shadow_tasks) = match gate::held_out(
-        &protocol.splits,
-        &seen_tasks,
-        protocol.max_pairs,
-        protocol.gate.unwrap_or_default(),
-        threshold,
-    ) {
-        Err(_) if request.even_if_too_small && !unseen.is_empty() => (unseen, vec![]),
+    (plan.gate_tasks, plan.shadow_tasks) = match held_out(&protocol, &seen_tasks, settings, plan.threshold) {
+        Err(_) if request.even_if_too_small && !five_task && !unseen.is_empty() => (unseen, vec![]),
         divided => divided?,
     };
-    gate_tasks.shuffle(&mut tx.rng());
-    let plan = EvaluationPlan {
-        id: tx.new_id("evaluation"),
-        skill: Some(skill),
-        protocol_id: protocol.id.clone(),
-        candidate_id: candidate.id,
-        parent_version: candidate.parent_version,
-        candidate_version: candidate.version,
-        attempt,
-        threshold,
-        evidence_class: protocol.evidence_class,
-        gate_tasks,
-        shadow_tasks,
-        seen_tasks,
-    };
+    if !five_task {
+        plan.gate_tasks.shuffle(&mut tx.rng());
+    }
+    seen_tasks.retain(|task| !protocol.five_tasks.contains(task));
+    (plan.id, plan.most_pairs, plan.seen_tasks) =
+        (tx.new_id("evaluation"), affordable(&plan.gate_tasks, &protocol), seen_tasks);
     tx.record(Fact::EvaluationStarted(plan.clone()));
-    let job_id = tx.new_id("job");
+
+    let (job_id, layout) = (tx.new_id("job"), Layout { protocol: &protocol, plan: &plan });
     match tasks_of(&protocol, Split::Safety).as_slice() {
-        [] => queue_pairs(tx, &plan, &job_id, Purpose::Gate, affordable(&plan.gate_tasks, &protocol)),
-        safety => queue_pairs(tx, &plan, &job_id, Purpose::Safety, safety),
+        [] => queue_pairs(tx, &layout, &job_id, Purpose::Gate, &plan.gate_tasks[..plan.most_pairs as usize]),
+        safety => queue_pairs(tx, &layout, &job_id, Purpose::Safety, safety),
     }
     made(&plan.id)
-}
-
-/// The gate tasks that the budget covers.
-pub fn affordable<'a>(gate_tasks: &'a [u32], protocol: &Protocol) -> &'a [u32] {
-    gate_tasks.get(..protocol.max_pairs as usize).filter(|tasks| !tasks.is_empty()).unwrap_or(gate_tasks)
-}
-
-/// Queues both versions on each task, side by side and in random order.
-pub fn queue_pairs(tx: &mut Tx, plan: &EvaluationPlan, job_id: &str, purpose: Purpose, tasks: &[u32]) {
-    let mut rng = tx.rng();
-    let pair = |task: &u32| {
-        let mut versions = [&plan.parent_version, &plan.candidate_version];
-        versions.shuffle(&mut rng);
-        versions.map(|version| Unit { task: *task, version: version.clone(), purpose: purpose.into() })
-    };
-    let stage = if purpose == Purpose::Shadow { Stage::Shadow } else { Stage::Gate };
-    queue(tx, plan, job_id, stage, tasks.iter().flat_map(pair).collect());
-}
-
-fn queue(tx: &mut Tx, plan: &EvaluationPlan, job_id: &str, stage: Stage, units: Vec<Unit>) {
-    let (job_id, protocol_id, evaluation_id) = (job_id.to_owned(), plan.protocol_id.clone(), plan.id.clone());
-    tx.record(Fact::UnitsQueued(UnitsQueued { job_id, protocol_id, evaluation_id, stage: stage.into(), units }));
 }
 
 pub fn ensure_passed(evaluation: &Evaluation, plan: &EvaluationPlan, stage: Stage) -> Result<()> {
@@ -187,11 +198,14 @@ pub fn start_shadow(tx: &mut Tx, request: StartStageRequest) -> Result<Receipt> 
     if let Some(shadow) = evaluation.shadow.filter(|shadow| shadow.verdict() != Verdict::Inconclusive) {
         return made(&shadow.job_id);
     }
+    if plan.candidate_id.is_empty() {
+        return Err(Problem::input("this Evaluation has no Candidate, so there is nothing to release"));
+    }
     if plan.shadow_tasks.is_empty() {
         return Err(Problem::refused("suite-too-small", "the suite has no tasks left for a Shadow").hint("add tasks"));
     }
-    let job_id = tx.new_id("job");
-    queue_pairs(tx, &plan, &job_id, Purpose::Shadow, &plan.shadow_tasks);
+    let (job_id, protocol) = (tx.new_id("job"), find_protocol(tx, &plan.protocol_id)?);
+    queue_pairs(tx, &Layout { protocol: &protocol, plan: &plan }, &job_id, Purpose::Shadow, &plan.shadow_tasks);
     made(&job_id)
 }
 
@@ -208,7 +222,13 @@ pub fn start_check(tx: &mut Tx, request: StartStageRequest) -> Result<Receipt> {
         pairs(tx, &evaluation, Stage::Gate).into_iter().find(|pair| pair.candidate_score > 0.0).unwrap_or_default();
     let (job_id, unit) = (
         tx.new_id("job"),
-        Unit { task: met.task, version: plan.candidate_version.clone(), purpose: Purpose::Check.into() },
+        Unit {
+            task: met.task,
+            version: plan.candidate_version.clone(),
+            purpose: Purpose::Check.into(),
+            side: Side::Candidate.into(),
+            awaits_judge: false,
+        },
     );
     queue(tx, &plan, &job_id, Stage::Check, vec![unit]);
     made(&job_id)

@@ -2,29 +2,29 @@
 //! they were picked as failures of the parent. This needs text, so it is worked out before the rule runs, and the
 //! answer is recorded with the Evaluation.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tianwen_proto::{
     Result,
     text::squeeze,
-    v1::{Case, Role, Split, StartEvaluationRequest, SuiteTask, TaskKind, item::Content},
+    v1::{Case, Role, Split, SuiteTask, TaskKind, item::Content},
 };
 
 use crate::{
     engine::Engine,
-    learning::{rules::find_candidate, view::CASES},
+    learning::view::CASES,
     runs::{self, view::RUNS},
 };
 
-pub fn tasks(engine: &Engine, request: &StartEvaluationRequest) -> Result<Vec<u32>> {
-    let (candidate, case) = engine.read(|view| {
-        let candidate = find_candidate(view, &request.candidate_id)?;
-        let case = view.get(&CASES, &candidate.case_id).unwrap_or_default().case;
-        Ok((candidate, case))
-    })?;
-    let shown = shown_inputs(engine, &case)?;
-    let tasks = engine.protocol_detail(&request.protocol_id)?.tasks;
-    let quoted = engine.files(&candidate.version)?.newly_quoted(&engine.files(&candidate.parent_version)?, &tasks);
+pub fn tasks(
+    engine: &Engine,
+    protocol_id: &str,
+    case_id: &str,
+    quoted: impl FnOnce(&[SuiteTask]) -> BTreeSet<u32>,
+) -> Result<Vec<u32>> {
+    let shown = shown_inputs(engine, &engine.read(|view| Ok(view.get(&CASES, case_id).unwrap_or_default().case))?)?;
+    let tasks = engine.protocol_detail(protocol_id)?.tasks;
+    let quoted = quoted(&tasks);
     let is_spent = |index: &u32, task: &SuiteTask| {
         task.kind() == TaskKind::OriginalProblem || shown.contains(&plain(&task.input)) || quoted.contains(index)
     };

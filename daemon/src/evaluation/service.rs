@@ -1,11 +1,14 @@
 use tianwen_proto::v1::{
     ById, Evaluation, EvaluationReport, ListEvaluationsRequest, ListEvaluationsResponse, Outlook, Receipt,
-    StartEvaluationRequest, StartStageRequest, StartTrialRequest, evaluations_server::Evaluations,
+    RecordCalibrationRequest, StartEvaluationRequest, StartStageRequest, StartTrialRequest,
+    evaluations_server::Evaluations, judges_server::Judges,
 };
 use tonic::Request;
 
 use super::{
-    rules, seen,
+    judges,
+    matchup::Matchup,
+    rules,
     view::{self, EVALUATIONS, SKILL_EVALUATIONS},
 };
 use crate::{
@@ -26,8 +29,8 @@ impl Evaluations for Service {
 
     async fn start_evaluation(&self, request: Request<StartEvaluationRequest>) -> Reply<Receipt> {
         let asked = request.get_ref().clone();
-        let seen_tasks = self.blocking(move |engine| seen::tasks(engine, &asked)).await?;
-        self.write(request, |tx, request| rules::start_evaluation(tx, &request, seen_tasks)).await
+        let matchup = self.blocking(move |engine| Matchup::of(engine, &asked)).await?;
+        self.write(request, |tx, request| rules::start_evaluation(tx, &request, matchup)).await
     }
 
     async fn start_shadow(&self, request: Request<StartStageRequest>) -> Reply<Receipt> {
@@ -54,5 +57,12 @@ impl Evaluations for Service {
                 paging.scan(view, &SKILL_EVALUATIONS, skill_key(skill), |id| view.get(&EVALUATIONS, id));
             Ok(ListEvaluationsResponse { evaluations, next_page })
         })
+    }
+}
+
+#[tonic::async_trait]
+impl Judges for Service {
+    async fn record_calibration(&self, request: Request<RecordCalibrationRequest>) -> Reply<Receipt> {
+        self.write(request, judges::record_calibration).await
     }
 }

@@ -1,15 +1,16 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use tianwen_ledger::index::{Order, View};
 use tianwen_proto::{
     Problem, Result,
-    limits::SUITE_TASKS,
+    limits::{SUITE_TASKS, TRIALS},
     text::{Word, hex, short},
     v1::{
-        AttributeRequest, Attribution, Author, Body, Candidate, Case, Cause, EvidenceClass, FreezeProtocolRequest,
-        Lesson, OpenCaseRequest, Outcome, ProposeCandidateRequest, Protocol, Receipt, RecordFailedProposalRequest,
-        RecordLessonRequest, SkillRef, Split, SuiteTask, TaskPackage, author, event::Fact,
+        AttributeRequest, Attribution, Author, Body, Candidate, Case, Cause, EvidenceClass, Flag,
+        FreezeProtocolRequest, Lesson, OpenCaseRequest, Outcome, ProposeCandidateRequest, Protocol, Receipt,
+        RecordFailedProposalRequest, RecordLessonRequest, SkillRef, Split, SuiteTask, TaskKind, TaskPackage, author,
+        event::Fact,
     },
 };
 use tianwen_transcript::mask;
@@ -17,7 +18,7 @@ use tianwen_transcript::mask;
 use super::view::{ATTRIBUTIONS, CANDIDATES, CASES, CURRENT_PROTOCOL, HAS_RESULTS, LESSONS, PROTOCOLS};
 use crate::{
     engine::{Keys, Tx},
-    evaluation::gate,
+    evaluation::{gate, judges},
     ids::{self, made, required, skill_key, tame_name},
     release,
     runs::view::{MET_RUNS, RUNS, RunState},
@@ -44,6 +45,13 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
     {
         return Err(Problem::input(format!("a package has 1 to {SUITE_TASKS} tasks, each with a split")));
     }
+    let judged_tasks: Vec<_> = (0..).zip(&package.tasks).filter(|(_, task)| task.judged).map(|(at, _)| at).collect();
+    if package.trials > TRIALS || package.judge.is_empty() == (package.five_task || !judged_tasks.is_empty()) {
+        return Err(Problem::input(format!(
+            "a package has at most {TRIALS} trials, and a judge exactly if it needs one"
+        )));
+    }
+    let five_tasks = if package.five_task { five_tasks(&package.tasks)? } else { vec![] };
     let digests = digests(tx.keys, &package);
     let parts: Vec<_> = [&skill.scope, &skill.name].into_iter().chain(digests.values()).collect();
     let id = ids::derive("protocol", &parts);
@@ -54,8 +62,9 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         }
         // Before its first result a Protocol protects nothing, and mending a wrong setting should not need a flag.
         if !request.replace && tx.get(&HAS_RESULTS, &frozen.id).is_some() {
-            let changed = digests.iter().filter(|(part, digest)| frozen.digests.get(*part) != Some(digest));
-            let changed = changed.map(|(part, _)| part.as_str()).collect::<Vec<_>>().join(", ");
+            let parts: BTreeSet<_> = digests.keys().chain(frozen.digests.keys()).map(String::as_str).collect();
+            let changed = parts.into_iter().filter(|part| frozen.digests.get(*part) != digests.get(*part));
+            let changed = changed.collect::<Vec<_>>().join(", ");
             let message = format!("task-package-mismatch: changed since {} was frozen: {changed}", short(&frozen.id));
             let hint = format!("undo the change, or start afresh: tianwen improve {} --new-protocol", skill.name);
             return Err(Problem::refused("task-package-mismatch", message).hint(hint));
@@ -72,12 +81,29 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         gate: Some(gate::DEFAULT),
         max_pairs: package.max_pairs,
         evidence_class: if is_scripted { EvidenceClass::Scripted } else { EvidenceClass::Controlled }.into(),
+        trials: package.trials.max(1),
+        five_tasks,
+        judged_tasks,
+        judge: tame_name(&package.judge),
     };
-    mask_all(
-        package.tasks.iter_mut().flat_map(|task| [&mut task.id, &mut task.input, &mut task.expected, &mut task.check]),
-    );
+    for task in &mut package.tasks {
+        mask_all([&mut task.id, &mut task.input, &mut task.expected, &mut task.check, &mut task.setup]);
+        mask_all(task.history.iter_mut().map(|message| &mut message.text));
+    }
     tx.record_with(Fact::ProtocolFrozen(protocol), &Body { package: Some(package), ..Body::default() });
     made(&id)
+}
+
+/// The gate tasks of the preset, in the order of their kinds.
+fn five_tasks(tasks: &[SuiteTask]) -> Result<Vec<u32>> {
+    let the_one = |kind: TaskKind| {
+        let of_kind = (0..).zip(tasks).filter(|(_, task)| task.kind() == kind && task.split() == Split::Gate);
+        match of_kind.map(|(at, _)| at).collect::<Vec<_>>()[..] {
+            [one] => Ok(one),
+            _ => Err(Problem::input(format!("the five-task preset needs one gate task of the kind `{}`", kind.word()))),
+        }
+    };
+    (1..).map_while(|kind| TaskKind::try_from(kind).ok()).map(the_one).collect()
 }
 
 fn digests(keys: &Keys, package: &TaskPackage) -> BTreeMap<String, String> {
@@ -96,10 +122,19 @@ fn digests(keys: &Keys, package: &TaskPackage) -> BTreeMap<String, String> {
         ("checks", keys.digest(&checks)),
         ("runtime", keys.digest(&[package.runtime_digest.as_bytes(), &package.evidence_class.to_le_bytes()])),
         ("model", keys.digest(&[package.model.as_bytes()])),
-        ("gate", keys.digest(&[&gate::DEFAULT.encode_to_vec()])),
+        (
+            "gate",
+            keys.digest(&[
+                &gate::DEFAULT.encode_to_vec(),
+                &package.trials.max(1).to_le_bytes(),
+                &[package.five_task.into()],
+            ]),
+        ),
         ("budget", keys.digest(&[&package.max_pairs.to_le_bytes()])),
     ];
-    parts.into_iter().map(|(part, digest)| (part.to_owned(), hex(&digest))).collect()
+    let judge =
+        (!package.judge_digest.is_empty()).then(|| ("judge".to_owned(), judges::digest(keys, &package.judge_digest)));
+    parts.into_iter().map(|(part, digest)| (part.to_owned(), hex(&digest))).chain(judge).collect()
 }
 
 fn mask_all<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
@@ -187,7 +222,7 @@ pub fn record_lesson(tx: &mut Tx, request: RecordLessonRequest) -> Result<Receip
     made(&lesson.id)
 }
 
-pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest) -> Result<Receipt> {
+pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest, flags: Vec<Flag>) -> Result<Receipt> {
     let (skill, files) = (required(request.skill, "skill")?, required(request.files, "files")?);
     release::view::pointer(tx, &skill)?;
     let parent_version = ids::find(tx, &release::view::VERSIONS, "version", &request.parent_version)?.0;
@@ -206,8 +241,16 @@ pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest) -> Result<Receipt>
         version,
         parent_version,
         author: author(request.author)?,
+        flags: flags.into_iter().map(i32::from).collect(),
         ..Candidate::default()
     };
+    if !request.based_on.is_empty() {
+        let earlier = find_candidate(tx, &request.based_on)?;
+        if (&earlier.skill, &earlier.parent_version) != (&candidate.skill, &candidate.parent_version) {
+            return Err(Problem::input("a draft can be based only on one with the same parent"));
+        }
+        candidate.based_on = earlier.id;
+    }
     if !request.lesson_id.is_empty() {
         let (lesson, _) = ids::find(tx, &LESSONS, "lesson", &request.lesson_id)?;
         let case = tx.get(&CASES, &lesson.case_id).unwrap_or_default().case;
@@ -215,8 +258,12 @@ pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest) -> Result<Receipt>
             return Err(Problem::input("the Lesson is about another Skill"));
         }
         (candidate.lesson_id, candidate.case_id, candidate.ticket_id) = (lesson.id, case.id, case.ticket_id);
-    } else if candidate.author.as_ref().is_some_and(|author| author.kind() != author::Kind::Person) {
-        return Err(Problem::input("only a person's own edit can do without a Lesson"));
+    } else if candidate
+        .author
+        .as_ref()
+        .is_some_and(|author| !matches!(author.kind(), author::Kind::Person | author::Kind::Pruner))
+    {
+        return Err(Problem::input("only a person's own edit, or one that drops rules, can do without a Lesson"));
     }
     tx.record(Fact::CandidateProposed(candidate));
     made(&id)

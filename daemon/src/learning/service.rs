@@ -11,7 +11,7 @@ use tianwen_proto::{
 use tonic::Request;
 
 use super::{
-    rules,
+    flags, rules,
     view::{ATTRIBUTIONS, CANDIDATES, CASES, LESSONS, PROTOCOLS, SKILL_CANDIDATES},
 };
 use crate::{
@@ -74,7 +74,10 @@ impl Learning for Service {
     }
 
     async fn propose_candidate(&self, request: Request<ProposeCandidateRequest>) -> Reply<Receipt> {
-        self.write(request, rules::propose).await
+        let (parent, files) = (request.get_ref().parent_version.clone(), request.get_ref().files.clone());
+        let flags =
+            self.blocking(move |engine| Ok(flags::of(&engine.files(&parent)?, &files.unwrap_or_default()))).await?;
+        self.write(request, |tx, request| rules::propose(tx, request, flags)).await
     }
 
     async fn record_failed_proposal(&self, request: Request<RecordFailedProposalRequest>) -> Reply<Receipt> {

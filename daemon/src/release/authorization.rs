@@ -64,6 +64,8 @@ pub fn covering(tx: &Tx, evaluation: &Evaluation, plan: &EvaluationPlan) -> Resu
     in_force(tx, plan.skill.as_ref(), tx.now).into_iter().filter(covers).min_by_key(|one| one.kind).ok_or_else(|| {
         let why = if evaluation.safety_doubt {
             "failed a safety task, so only a person who has seen that can approve it"
+        } else if !plan.flags.is_empty() {
+            "is flagged, so no standing authorization covers it"
         } else {
             "is not approved"
         };

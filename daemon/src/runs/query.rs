@@ -138,6 +138,7 @@ fn matches(run: &RunState, filter: &ListRunsRequest) -> bool {
     (filter.scope.is_empty() || run.binding.scope == filter.scope)
         && [Outcome::Unspecified, run.outcome()].contains(&filter.outcome())
         && [Purpose::Unspecified, run.binding.purpose()].contains(&filter.purpose())
+        && (!filter.with_feedback || run.feedback != 0)
         && (filter.tool.is_empty() || run.tools.iter().any(|tool| tool.eq_ignore_ascii_case(&filter.tool)))
         && ((filter.skill.is_empty() && filter.version.is_empty()) || has_skill())
 }

@@ -33,7 +33,7 @@ pub fn find(view: &View, keys: &Keys, typed: &str) -> Result<RunState> {
 pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
     let purpose = match request.purpose() {
         Purpose::Unspecified | Purpose::Ordinary => Purpose::Ordinary,
-        Purpose::Drafting => Purpose::Drafting,
+        purpose @ (Purpose::Drafting | Purpose::Judging) => purpose,
         _ => return Err(Problem::input("only the work queue binds Runs on a suite")),
     };
     let evidence_class = match request.evidence_class() {

@@ -4,8 +4,8 @@ use tianwen_proto::{
     Problem, Result,
     text::short,
     v1::{
-        Binding, Ending, Job, Lease, LeaseRequest, Outcome, Receipt, RunBound, RunResult, SkillVersion, UnitFinished,
-        UnitState, event::Fact,
+        Binding, Ending, Job, Judgement, Lease, LeaseRequest, Outcome, Purpose, Receipt, RunBound, RunResult, Side,
+        SkillVersion, UnitFinished, UnitState, event::Fact,
     },
 };
 
@@ -63,20 +63,22 @@ fn pick(
     let job = ids::find(tx, &JOBS, "job", &request.job_id)?;
     let reach = if job.evaluation_id.is_empty() { u32::MAX } else { request.slots.max(1).saturating_mul(LOOKAHEAD) };
     let positions = (job.cursor..job.units).take(if is_done(&job) { 0 } else { reach as usize });
-    let mut slots = positions.filter_map(|position| Some((position, tx.get(&SLOTS, (&job.id, position))?)));
-    let Some((position, slot)) =
-        slots.find(|(_, slot)| !slot.is_settled() && !slot.lease.as_ref().is_some_and(is_held))
-    else {
-        return Ok(None);
+    let slot_at = |position: u32| tx.get(&SLOTS, (&job.id, position));
+    let free = |position: u32| {
+        let slot = slot_at(position).filter(|slot| !slot.is_settled() && !slot.lease.as_ref().is_some_and(is_held))?;
+        let arms = if slot.state.unit.as_ref()?.side() == Side::Judge { position - 2..position } else { 0..0 };
+        let judged = arms.map(|arm| Some(slot_at(arm).filter(Slot::is_settled)?.state.run_id));
+        Some((position, slot, judged.collect::<Option<Vec<_>>>()?))
     };
+    let Some((position, slot, judged_run_ids)) = positions.filter_map(free).next() else { return Ok(None) };
     if slot.lease.is_some() {
         abandon(tx, &slot.state.run_id);
     }
     let (protocol, unit) = (learning::rules::find_protocol(tx, &job.protocol_id)?, slot.state.unit.unwrap_or_default());
     let (scope, name) = skill_key(&protocol.skill);
-    let binding = Binding {
+    let mut binding = Binding {
         scope: scope.to_owned(),
-        manifest: vec![SkillVersion { name: name.to_owned(), version: unit.version }],
+        manifest: vec![SkillVersion { name: name.to_owned(), version: unit.version.clone() }],
         contract: tx.keys.digest(&[protocol.id.as_bytes(), &unit.task.to_le_bytes()]),
         runtime: protocol.runtime,
         model: protocol.model,
@@ -86,6 +88,16 @@ fn pick(
         task: unit.task,
         ..Binding::default()
     };
+    match unit.side() {
+        Side::Judge => {
+            let (runtime, model, manifest, purpose) = (protocol.judge, String::new(), vec![], Purpose::Judging.into());
+            binding = Binding { runtime, model, manifest, purpose, judged_run_ids, ..binding };
+        }
+        Side::Candidate if let Some(rival) = evaluation::rules::find(tx, &job.evaluation_id)?.1.rival => {
+            (binding.runtime, binding.model) = (rival.runtime, rival.model);
+        }
+        _ => {}
+    }
     Ok(Some((job.id, position, binding)))
 }
 
@@ -95,7 +107,19 @@ pub fn abandon(tx: &mut Tx, run_id: &str) {
     runs::rules::conclude(tx, &run, RunResult::inconclusive(Ending::Abandoned, "its lease ended"));
 }
 
-pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, context_digest: &[u8]) -> Result<Receipt> {
+/// What a worker hands in.
+pub struct Report {
+    pub items: Intake,
+    pub result: RunResult,
+    pub context_digest: Vec<u8>,
+    pub judgements: Vec<Judgement>,
+}
+
+pub fn finish(
+    tx: &mut Tx,
+    run_id: &str,
+    Report { items, result, context_digest, judgements }: Report,
+) -> Result<Receipt> {
     let run = runs::rules::find(tx, tx.keys, run_id)?;
     let lease =
         run.lease.clone().ok_or_else(|| Problem::input(format!("{} is no work under a lease", short(run.id()))))?;
@@ -112,6 +136,13 @@ pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, conte
     if matches!(result.ending(), Ending::Outage | Ending::Abandoned) && result.outcome() != Outcome::Inconclusive {
         return Err(Problem::input("a Run that met an outage, or was abandoned, is inconclusive"));
     }
+    let (unit, answered) = (state.unit.clone().unwrap_or_default(), result.outcome() == Outcome::Unspecified);
+    let is_judge = unit.side() == Side::Judge;
+    if is_judge && result.outcome() != Outcome::Inconclusive {
+        evaluation::judges::validate(&judgements, &learning::rules::find_protocol(tx, &run.binding.protocol_id)?)?;
+    } else if answered && !unit.awaits_judge {
+        return Err(Problem::input("the request has no result with an outcome"));
+    }
 
     runs::rules::record_items(tx, items)?;
     if is_goal {
@@ -126,16 +157,21 @@ pub fn finish(tx: &mut Tx, run_id: &str, items: Intake, result: RunResult, conte
         outcome: if is_settled { result.outcome() } else { Outcome::Unspecified }.into(),
         ending: result.ending,
         inconclusive_runs,
-        context_digest: if context_digest.is_empty() { vec![] } else { tx.keys.digest(&[context_digest]) },
+        context_digest: if context_digest.is_empty() { vec![] } else { tx.keys.digest(&[&context_digest]) },
+        answered,
+        judgements: if is_judge && result.outcome() != Outcome::Inconclusive { judgements } else { vec![] },
         ..state
     };
-    let receipt = runs::rules::conclude(tx, &run, result);
+    let receipt = if answered { made(run.id())? } else { runs::rules::conclude(tx, &run, result) };
     tx.record(Fact::UnitFinished(UnitFinished {
         job_id: lease.job_id.clone(),
         position: lease.position,
         state: Some(state),
     }));
     let job: Job = tx.get(&JOBS, &lease.job_id).unwrap_or_default();
+    if is_settled && is_judge {
+        evaluation::judges::conclude_arms(tx, &job, lease.position);
+    }
     if is_settled && !job.closed && !job.evaluation_id.is_empty() {
         evaluation::count::advance(tx, &job)?;
     }

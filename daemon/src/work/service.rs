@@ -61,22 +61,24 @@ impl Work for Service {
         let run_id =
             self.write(request, move |tx, request| rules::lease(tx, request, &present())).await?.into_inner().id;
         self.read(|view| {
-            let binding = view.get(&RUNS, run_id).map(|run| run.binding);
+            let (binding, lease) = view.get(&RUNS, run_id).map(|run| (run.binding, run.lease)).unzip();
+            let unit = lease.flatten().and_then(|lease| view.get(&SLOTS, (&lease.job_id, lease.position))?.state.unit);
             let is_over = match rules::is_goal(&job_id) {
                 true => goals::view::find(view, &job_id)?.goal.is_over(),
                 false => is_done(&ids::find(view, &JOBS, "job", &job_id)?),
             };
-            Ok(LeaseResponse { done: binding.is_none() && is_over, binding })
+            Ok(LeaseResponse { done: binding.is_none() && is_over, binding, unit })
         })
     }
 
     async fn finish(&self, request: Request<FinishRequest>) -> Reply<Receipt> {
         let identity = self.identify(request.get_ref())?;
-        let FinishRequest { run_id, items, result, context_digest, .. } = request.into_inner();
-        let result = runs::rules::decided(result)?;
+        let FinishRequest { run_id, items, result, context_digest, judgements, .. } = request.into_inner();
+        let result = runs::intake::masked(ids::required(result, "result")?);
         let items =
             Intake::new(&self.engine.keys, Transcript { run_id: run_id.clone(), items, ..Transcript::default() });
-        self.write_as(identity, move |tx| rules::finish(tx, &run_id, items, result, &context_digest)).await
+        let report = rules::Report { items, result, context_digest, judgements };
+        self.write_as(identity, move |tx| rules::finish(tx, &run_id, report)).await
     }
 
     async fn get_job(&self, request: Request<ById>) -> Reply<Job> {

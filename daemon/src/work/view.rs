@@ -16,7 +16,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn is_settled(&self) -> bool {
-        self.state.outcome() != Outcome::Unspecified
+        self.state.outcome() != Outcome::Unspecified || self.state.answered
     }
 }
 

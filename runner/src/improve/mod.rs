@@ -196,7 +196,7 @@ impl<'a, O: Owner> Loop<'a, O> {
         Ok(())
     }
 
-    /// Each Candidate's last Evaluation under this Protocol and against the active version, newest first.
+    /// Each Candidate's last Evaluation on this question, under this Protocol and against the active version, newest first.
     async fn evaluations(&self) -> Result<Vec<Evaluation>> {
         let (mut evaluations, mut candidates) = (self.client.evaluations(&self.setup.skill).await?, HashSet::new());
         evaluations.reverse();
@@ -204,6 +204,8 @@ impl<'a, O: Owner> Loop<'a, O> {
             let plan = one.plan();
             plan.protocol_id == self.protocol_id
                 && plan.parent_version == self.summary.pointer.version
+                && (plan.margin(), plan.cheaper) == (self.setup.options.margin, self.setup.options.cheaper)
+                && !plan.candidate_id.is_empty()
                 && candidates.insert(plan.candidate_id.clone())
         });
         Ok(evaluations)

@@ -28,6 +28,8 @@ impl<O: Owner> Loop<'_, O> {
             protocol_id: self.protocol_id.clone(),
             candidate_id,
             even_if_too_small: self.setup.options.anyway,
+            margin: self.setup.options.margin,
+            cheaper: self.setup.options.cheaper,
             ..Default::default()
         };
         let evaluation_id = self.client.start_evaluation(request).await?.id;

@@ -30,6 +30,10 @@ pub struct Options {
     pub new_protocol: bool,
     /// Goes on with a suite that is too small to pass.
     pub anyway: bool,
+    /// Asks "no worse by this much", from 0 to 1, instead of "better".
+    pub margin: f64,
+    /// With a margin: the Candidate must also cost less.
+    pub cheaper: bool,
 }
 
 impl Options {
@@ -45,6 +49,8 @@ impl Options {
             yes: false,
             new_protocol: false,
             anyway: false,
+            margin: 0.0,
+            cheaper: false,
         }
     }
 }
@@ -96,21 +102,28 @@ impl Setup {
             checks_digest: self.suite.checks_digest.clone(),
             max_pairs: self.config.max_pairs.unwrap_or_default(),
             evidence_class: self.runtime.evidence_class().into(),
+            ..TaskPackage::default()
         }
     }
 
     /// The command for another step, with the flags that keep it on the same Protocol and Candidate.
     pub fn command(&self, step: &str) -> String {
-        let Options { candidate, runtime, drafter, model, .. } = &self.options;
+        let Options { candidate, runtime, drafter, model, margin, cheaper, .. } = &self.options;
+        let points = (*margin > 0.0).then(|| ((margin * 1e4).round() / 100.0).to_string());
         let flags = [
             ("--candidate", candidate.as_ref().and_then(|path| path.to_str())),
+            ("--no-worse", points.as_deref()),
             ("--runtime", runtime.as_deref()),
             ("--drafter", drafter.as_deref()),
             ("--provider", model.provider.as_deref()),
             ("--base-url", model.base_url.as_deref()),
             ("--model", model.model.as_deref()),
         ];
-        let given = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag, value?]))
+            .flatten()
+            .chain(cheaper.then_some("--cheaper"));
         shlex::try_join(["tianwen", step, &self.skill.name].into_iter().chain(given)).unwrap_or_default()
     }
 

@@ -14,7 +14,7 @@ use tianwen_proto::{
 
 use crate::re;
 
-const MASK: &str = "[masked]";
+pub const MASK: &str = "[masked]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Secret {
