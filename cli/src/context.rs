@@ -1,12 +1,16 @@
 //! What every command starts from: the daemon to talk to, the project, and how to print.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, sync::OnceLock};
 
 use serde_json::Value;
-use tianwen_proto::{Client, Context as _, Home, Problem, Result, v1::SkillRef};
+use tianwen_proto::{
+    Client, Context as _, Home, Problem, Result,
+    v1::{Moment, SkillRef},
+};
 use tianwen_runner::project::Project;
+use tokio::sync::OnceCell;
 
-use crate::{launch, out};
+use crate::{launch, out, witness::Memory};
 
 pub struct Context {
     pub home: Home,
@@ -14,21 +18,47 @@ pub struct Context {
     pub json: bool,
     /// `TIANWEN_ADDR`, if it is set.
     pub remote: Option<String>,
+    at: Option<Moment>,
+    /// The daemon that this command talked to, and the event that `at` means there.
+    reached: OnceLock<Client>,
+    at_sequence: OnceCell<u64>,
 }
 
 impl Context {
-    pub fn new(directory: Option<PathBuf>, json: bool) -> Result<Self> {
+    pub fn new(directory: Option<PathBuf>, json: bool, at: Option<Moment>) -> Result<Self> {
         // First, so that a relative TIANWEN_HOME does not move with -C.
         let home = Home::from_env()?;
         if let Some(directory) = directory {
             env::set_current_dir(&directory).or_input(format!("-C {}", directory.display()))?;
         }
         let directory = env::current_dir().or_input("the working folder")?;
-        Ok(Self { home, directory, json, remote: env::var("TIANWEN_ADDR").ok().filter(|address| !address.is_empty()) })
+        let remote = env::var("TIANWEN_ADDR").ok().filter(|address| !address.is_empty());
+        Ok(Self { home, directory, json, remote, at, reached: OnceLock::new(), at_sequence: OnceCell::new() })
+    }
+
+    /// A client that answers as of `--at`, if that was given.
+    pub async fn client(&self) -> Result<Client> {
+        let client = self.connect().await?;
+        self.reached.get_or_init(|| client.clone().without_reviving());
+        let Some(moment) = self.at else { return Ok(client) };
+        let locate = async || {
+            let found = client.locate(moment).await?;
+            out::Stream::Err.line(&format!("As of event {}, {}", found.sequence, out::time(found.time_us)));
+            Result::<_>::Ok(found.sequence)
+        };
+        let sequence = *self.at_sequence.get_or_try_init(locate).await?;
+        Ok(client.at(sequence))
+    }
+
+    /// For the end of a command, so that the checkpoint that is kept covers its own writes too.
+    pub async fn witness(&self) {
+        if let Some((client, memory)) = self.reached.get().zip(Memory::of(self)) {
+            memory.refresh(client).await;
+        }
     }
 
     /// Connects, and starts the local daemon if none runs.
-    pub async fn client(&self) -> Result<Client> {
+    pub async fn connect(&self) -> Result<Client> {
         let Some(address) = &self.remote else { return launch::connect(&self.home).await };
         let token =
             env::var("TIANWEN_TOKEN").map_err(|_| Problem::input("TIANWEN_ADDR is set, and TIANWEN_TOKEN is not"))?;

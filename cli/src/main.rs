@@ -4,12 +4,14 @@ mod commands;
 mod context;
 mod launch;
 mod out;
+mod past;
 mod show;
+mod witness;
 
 use std::{path::PathBuf, process};
 
-use clap::Parser;
-use tianwen_proto::{Context as _, Fault, Problem, Result};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use tianwen_proto::{Context as _, Fault, Problem, Result, v1::Moment};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{commands::Command, context::Context};
@@ -40,9 +42,10 @@ pub type Answer = Result<bool>;
 
 fn main() {
     tianwen_runner::sandbox::enter_if_asked();
-    let cli = Cli::parse();
+    let matches = past::offer(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let json = cli.json;
-    let status = match run(cli) {
+    let status = match run(cli, past::asked(&matches)) {
         Ok(yes) => i32::from(!yes),
         Err(problem) => {
             out::problem(&problem, json);
@@ -57,8 +60,8 @@ fn main() {
     process::exit(status)
 }
 
-fn run(cli: Cli) -> Answer {
-    let context = Context::new(cli.directory, cli.json)?;
+fn run(cli: Cli, at: Option<Moment>) -> Answer {
+    let context = Context::new(cli.directory, cli.json, at)?;
     let (is_daemon, minds_signals) = (cli.command.is_daemon(), cli.command.minds_signals());
     let mut builder = if is_daemon {
         tokio::runtime::Builder::new_multi_thread()
@@ -67,7 +70,11 @@ fn run(cli: Cli) -> Answer {
     };
     let runtime = builder.enable_all().build().or_broken("cannot start")?;
     let answer = runtime.block_on(async {
-        let command = cli.command.run(&context);
+        let command = async {
+            let answer = cli.command.run(&context).await;
+            context.witness().await;
+            answer
+        };
         if minds_signals {
             return command.await;
         }

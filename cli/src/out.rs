@@ -57,16 +57,20 @@ pub fn warn(text: &str) {
     Stream::Err.styled(&format!("warning: {text}"), Style::new().yellow());
 }
 
-/// JSON itself escapes only the first 32 control characters, and a terminal obeys others too.
 pub fn json(value: &Value) {
+    _ = writeln!(io::stdout(), "{}", escaped_json(&format!("{value:#}")));
+}
+
+/// JSON itself escapes only the first 32 control characters, and a terminal obeys others too.
+pub fn escaped_json(json: &str) -> String {
     let mut text = String::new();
-    for letter in format!("{value:#}").chars() {
+    for letter in json.chars() {
         match letter > '~' && is_command(letter) {
             true => text += &format!("\\u{:04x}", u32::from(letter)),
             false => text.push(letter),
         }
     }
-    _ = writeln!(io::stdout(), "{text}");
+    text
 }
 
 /// One object with the keys of both. Where they share one, the first has its way.

@@ -7,6 +7,7 @@ mod audit;
 mod engine;
 mod evaluation;
 mod goals;
+mod history;
 mod ids;
 mod learning;
 mod otlp;
@@ -19,6 +20,6 @@ mod state;
 mod tickets;
 mod work;
 
-pub use audit::verify_stopped;
+pub use audit::{bundle, mismatch, verify_stopped};
 pub use evaluation::{gate, verdict};
 pub use server::{Options, Server, is_running};

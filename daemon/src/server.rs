@@ -32,7 +32,9 @@ use tonic::{
 };
 
 use crate::{
+    audit::Notary,
     engine::Engine,
+    history::past,
     otlp,
     service::{Reply, Service, reply},
 };
@@ -106,7 +108,9 @@ impl Server {
             otlp_http: otlp::url(otlp.last(), "/v1/traces"),
             ..DaemonStatus::default()
         };
-        let service = Service { engine, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) };
+        let notary = Notary::open(&engine, home)?;
+        let service =
+            Service { engine, notary, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) };
         Ok(Self { home: home.clone(), service, token, socket, socket_dir, tcp, otlp })
     }
 
@@ -118,7 +122,7 @@ impl Server {
             let mut stopping = engine.stopping.subscribe();
             async move { _ = stopping.wait_for(|stopping| *stopping).await }
         };
-        let routes = routes(&self.service).await?;
+        let routes = past::beside(routes(&self.service).await?, &self.service);
         let expected = blake3::hash(format!("Bearer {}", self.token).as_bytes());
         let mut builder = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(KEEPALIVE))
@@ -141,6 +145,7 @@ impl Server {
             () = stop => {}
             () = stopping() => {}
             _ = &mut upkeep => {}
+            () = self.service.notary.clone().follow() => {}
         }
 
         engine.stopping.send_replace(true);
@@ -163,7 +168,7 @@ fn keep_flushing(engine: &Engine, socket: &Path) {
     }
 }
 
-async fn routes(service: &Service) -> Result<Routes> {
+pub async fn routes(service: &Service) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -184,8 +189,10 @@ async fn routes(service: &Service) -> Result<Routes> {
         daemon_server::DaemonServer,
         evaluations_server::EvaluationsServer,
         goals_server::GoalsServer,
+        history_server::HistoryServer,
         judges_server::JudgesServer,
         learning_server::LearningServer,
+        proofs_server::ProofsServer,
         release_server::ReleaseServer,
         runs_server::RunsServer,
         skills_server::SkillsServer,

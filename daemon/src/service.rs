@@ -11,6 +11,7 @@ use tianwen_proto::{
 use tonic::{Request, Response, Status};
 
 use crate::{
+    audit::Notary,
     engine::{Engine, Tx},
     otlp::Notices,
     work::Attendance,
@@ -26,6 +27,7 @@ pub struct Service {
     pub engine: Arc<Engine>,
     pub attendance: Arc<Attendance>,
     pub notices: Arc<Notices>,
+    pub notary: Arc<Notary>,
     pub status: Arc<DaemonStatus>,
 }
 

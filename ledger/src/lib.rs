@@ -7,17 +7,20 @@
 //! commands into one batch is up to the caller.
 
 mod body;
+mod envelopes;
 mod error;
 mod format;
 pub mod index;
 mod log;
+pub mod proof;
 mod reader;
 mod segment;
 mod verify;
 
 pub use body::Body;
+pub use envelopes::{Envelope, Envelopes};
 pub use error::{Damage, Error, Result};
 pub use format::{FORMAT_VERSION, Link};
 pub use log::{Entry, Head, Lock, Log};
 pub use reader::{Bodies, Reader, Record};
-pub use verify::{Report, verify};
+pub use verify::{Report, verify, verify_with_tree};

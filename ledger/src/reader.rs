@@ -117,7 +117,8 @@ impl Reader {
     }
 
     fn with_stored<T>(&self, sequence: u64, take: impl FnOnce(&Stored) -> Option<T>) -> Result<T> {
-        let (path, file, offset) = self.locate(sequence)?;
+        let (path, file, offsets) = self.locate(sequence, 1)?;
+        let offset = u64::from(offsets[0]);
         let fault = || damaged(&path, offset as usize, sequence, "a record is not as it was written");
         let size = file.metadata().at(&path)?.len();
         let read = |length: usize| {
@@ -129,7 +130,8 @@ impl Reader {
         Stored::decode(&bytes).filter(|stored| stored.sequence == sequence).as_ref().and_then(take).ok_or_else(fault)
     }
 
-    fn locate(&self, sequence: u64) -> Result<(PathBuf, File, u64)> {
+    /// The segment that has record `sequence`, and where in it up to `most` records start, from that one on.
+    pub(crate) fn locate(&self, sequence: u64, most: u64) -> Result<(PathBuf, File, Vec<u32>)> {
         let durable = self.durable.read();
         let following = durable.firsts.partition_point(|first| *first <= sequence);
         if following == 0 || sequence > durable.head.sequence {
@@ -138,15 +140,15 @@ impl Reader {
         let first = durable.firsts[following - 1];
         let path = segment::path(&self.dir, first);
         let file = File::open(&path).at(&path)?;
-        let offset = match durable.firsts.get(following) {
-            None => durable.offsets[(sequence - first) as usize],
+        let offsets = match durable.firsts.get(following) {
+            None => durable.offsets[(sequence - first) as usize..].iter().take(most as usize).copied().collect(),
             Some(next_first) => {
-                let mut offset = [0; 4];
+                let mut list = vec![0; 4 * most.min(next_first - sequence) as usize];
                 let place = file.metadata().at(&path)?.len().saturating_sub(4 * (next_first - sequence));
-                file.read_exact_at(&mut offset, place).at(&path)?;
-                u32::from_le_bytes(offset)
+                file.read_exact_at(&mut list, place).at(&path)?;
+                list.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()
             }
         };
-        Ok((path, file, offset.into()))
+        Ok((path, file, offsets))
     }
 }

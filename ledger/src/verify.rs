@@ -2,7 +2,13 @@
 
 use std::{fs, path::Path};
 
-use crate::{Bodies, Damage, Error, Link, Result, error::At, segment};
+use crate::{
+    Bodies, Body, Damage, Error, Link, Result,
+    error::At,
+    format::Stored,
+    proof::merkle::{self, Frontier},
+    segment,
+};
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -12,17 +18,33 @@ pub struct Report {
     pub damage: Option<Damage>,
     /// Torn writes: those that recovery kept aside, and one that it has yet to cut.
     pub cuts: Vec<String>,
+    /// Over as many records as were asked for, or as there are.
+    pub tree: Frontier,
+    /// With a tree: the first record's body and link, which a signer is derived from.
+    pub first: Option<(Vec<u8>, Link)>,
 }
 
 /// Checks every byte of the ledger in `dir`. Beside a running writer, pass its head as `until`: what lies beyond
 /// is still being written, and what lies before must all be there.
 pub fn verify(dir: &Path, until: Option<u64>) -> Result<Report> {
+    verify_with_tree(dir, until, 0)
+}
+
+/// Also hashes the first `size` envelopes, from the segments themselves, to compare them with a checkpoint.
+pub fn verify_with_tree(dir: &Path, until: Option<u64>, size: u64) -> Result<Report> {
     let mut report = Report::default();
     for path in segment::files(dir, "torn")? {
         let bytes = fs::metadata(&path).at(&path)?.len();
         report.cuts.push(format!("{bytes} bytes of an unfinished write were cut off and kept in {}", path.display()));
     }
-    let walked = segment::walk_all(dir, (1, until.unwrap_or(u64::MAX)), Bodies::Check, |_, extent| {
+    let walked = segment::walk_all(dir, (1, until.unwrap_or(u64::MAX)), Bodies::Check, |segment, extent| {
+        let records = extent.offsets.iter().filter_map(|offset| Stored::decode(&segment.bytes[*offset as usize..]));
+        for stored in records.take_while(|stored| stored.sequence <= size) {
+            if stored.sequence == 1 {
+                report.first = Body::unpack(stored.body).map(|body| (body, stored.link));
+            }
+            report.tree.push(merkle::leaf(stored.envelope), |_| {});
+        }
         (report.events, report.head) = (extent.head.sequence, extent.head.link);
         match (&extent.torn, until) {
             (Some(Error::Damaged(damage)), Some(_)) => return Err(Error::Damaged(damage.clone())),

@@ -25,6 +25,9 @@ use crate::{
 /// How often one call may find the daemon gone before it gives up.
 const REVIVALS: usize = 3;
 
+/// The metadata that asks for an answer as of the event with this sequence number.
+pub const AT_HEADER: &str = "tianwen-at";
+
 pub type Transport = InterceptedService<Channel, Bearer>;
 
 /// Cheap to clone.
@@ -36,11 +39,17 @@ pub struct Client {
 }
 
 #[derive(Clone)]
-pub struct Bearer(AsciiMetadataValue);
+pub struct Bearer {
+    token: AsciiMetadataValue,
+    at: Option<u64>,
+}
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        request.metadata_mut().insert("authorization", self.token.clone());
+        if let Some(sequence) = self.at {
+            request.metadata_mut().insert(AT_HEADER, sequence.into());
+        }
         Ok(request)
     }
 }
@@ -78,12 +87,22 @@ impl Client {
 
     fn new(channel: Channel, token: &str) -> Result<Self> {
         let header = format!("Bearer {}", token.trim()).parse().or_input("the token is not plain text")?;
-        Ok(Self { channel, bearer: Bearer(header), revive: None })
+        Ok(Self { channel, bearer: Bearer { token: header, at: None }, revive: None })
     }
 
     /// A call that finds the daemon gone runs `revive` and is sent again, which its idempotency key makes safe.
     pub fn reviving(self, revive: impl Fn() -> BoxFuture<'static, Result<()>> + Send + Sync + 'static) -> Self {
         Self { revive: Some(Arc::new(revive)), ..self }
+    }
+
+    /// Gives up when it finds the daemon gone.
+    pub fn without_reviving(self) -> Self {
+        Self { revive: None, ..self }
+    }
+
+    /// Gets every answer as it was after event `sequence`, and may not write.
+    pub fn at(self, sequence: u64) -> Self {
+        Self { bearer: Bearer { at: Some(sequence), ..self.bearer }, ..self }
     }
 
     /// For the generated clients, which the streaming calls need.
@@ -155,6 +174,12 @@ impl From<&String> for v1::ById {
 impl From<&Self> for v1::SkillRef {
     fn from(skill: &Self) -> Self {
         skill.clone()
+    }
+}
+
+impl From<()> for v1::VerifyRequest {
+    fn from((): ()) -> Self {
+        Self::default()
     }
 }
 

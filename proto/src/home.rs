@@ -69,3 +69,8 @@ impl Home {
         self.socket().as_os_str().len() <= SOCKET_PATH_BYTES
     }
 }
+
+/// Where a client keeps what must not go back in time when a home does.
+pub fn state_folder() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("tianwen"))
+}

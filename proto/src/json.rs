@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::{DESCRIPTORS, text::hex};
 
-static POOL: LazyLock<DescriptorPool> =
+pub(crate) static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors"));
 
 pub fn to_json<M: Message + Name>(message: &M) -> Json {

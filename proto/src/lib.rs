@@ -5,6 +5,7 @@ pub mod goal;
 mod home;
 pub mod json;
 pub mod limits;
+pub mod outline;
 mod problem;
 mod rank;
 mod skill_files;
@@ -13,8 +14,8 @@ pub mod text;
 mod ticket;
 mod totals;
 
-pub use client::{Client, Transport, all_pages, new_key};
-pub use home::Home;
+pub use client::{AT_HEADER, Client, Transport, all_pages, new_key};
+pub use home::{Home, state_folder};
 pub use problem::{Context, Fault, Problem, Result};
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]

@@ -14,6 +14,8 @@ pub const SUITE_BYTES: usize = 32 * MIB;
 pub const SUITE_TASKS: usize = 100_000;
 /// Of one version on one task.
 pub const TRIALS: u32 = 25;
+/// The file of `audit bundle`. A pair takes about 10 KB.
+pub const BUNDLE_BYTES: usize = 1024 * MIB;
 /// What an agent or a check may print.
 pub const OUTPUT_BYTES: usize = 4 * MIB;
 /// A scope, or the name of a Skill, runtime, model or tool.

@@ -22,7 +22,7 @@ pub mod results;
 pub mod runtime;
 pub mod sandbox;
 pub mod skill;
-mod source;
+pub mod source;
 pub mod suite;
 pub mod table;
 mod worker;

@@ -7,6 +7,7 @@ mod spent;
 mod table;
 
 mod arms;
+mod audit;
 mod cli;
 mod goals;
 mod grpc;
@@ -27,6 +28,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("otlp", otlp::run),
     // The overhead of an Evaluation.
     ("arms", arms::run),
+    // Verifying, rebuilding and proving a large ledger.
+    ("audit", audit::run),
 ];
 
 fn main() {

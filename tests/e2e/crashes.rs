@@ -183,7 +183,7 @@ async fn what_was_acknowledged_is_there_once_and_a_resumed_stream_has_no_gaps() 
             receipts
         };
         let read = async {
-            let request = StreamEventsRequest { after_sequence: streamed.len() as u64, follow: !is_last };
+            let request = StreamEventsRequest { after_sequence: streamed.len() as u64, follow: !is_last, filter: None };
             let mut records = AuditClient::new(client.transport()).stream_events(request).await.unwrap().into_inner();
             let fatal = client.get_stats(()).await.unwrap().events + 100;
             while let Ok(Some(record)) = records.message().await {

@@ -5,6 +5,7 @@
 mod harness;
 
 mod acp;
+mod audit;
 mod bad_input;
 mod crashes;
 mod daemon;

@@ -142,7 +142,7 @@ pub fn signal(pid: u32, signal: Signal) {
 
 /// Waits for the first such fact after event `after`.
 pub async fn until(client: &Client, after: u64, is_wanted: impl Fn(&Fact) -> bool) {
-    let request = StreamEventsRequest { after_sequence: after, follow: true };
+    let request = StreamEventsRequest { after_sequence: after, follow: true, filter: None };
     let mut records = AuditClient::new(client.transport()).stream_events(request).await.unwrap().into_inner();
     let wait = async {
         while let Some(Event { fact, .. }) = records.message().await.unwrap().unwrap().event

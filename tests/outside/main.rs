@@ -9,4 +9,5 @@ mod gate;
 mod inbox;
 mod logs;
 mod otel_sdk;
+mod proofs;
 mod trajectories;

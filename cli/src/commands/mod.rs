@@ -19,7 +19,7 @@ mod model;
 mod provider;
 mod rollback;
 mod run;
-mod runs;
+pub mod runs;
 mod setup;
 mod skill;
 mod stats;

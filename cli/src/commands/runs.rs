@@ -5,7 +5,10 @@ use serde_json::json;
 use tianwen_proto::{
     json::to_json,
     text::{Word, excerpt, money, short},
-    v1::{Item, ListRunsRequest, Outcome, Page, Purpose, Run, RunDetail, SkillVersion, Totals, item::Content},
+    v1::{
+        CompareRunsRequest, Item, ListRunsRequest, Outcome, Page, Purpose, Run, RunDetail, SkillVersion, Totals,
+        item::Content,
+    },
 };
 
 use super::{export, stats};
@@ -13,6 +16,7 @@ use crate::{
     Answer,
     context::Context,
     out::{self, labelled},
+    show,
 };
 
 /// Look Runs up
@@ -38,6 +42,14 @@ pub enum Command {
         /// Show every text whole
         #[arg(long)]
         full: bool,
+    },
+    /// Show what differs between two Runs: Skill versions, model, tools, contract and Outcome
+    #[command(after_help = "Example:\n  tianwen runs diff run-3f9a run-81c2")]
+    Diff {
+        /// A Run's id, or its trace id
+        first: String,
+        /// The Run to compare it with
+        second: String,
     },
     /// Write Runs out, one to a line, in a form that `import` reads
     #[command(
@@ -102,7 +114,7 @@ fn word<W: Word>(typed: &str) -> Result<W, &'static str> {
     W::from_word(typed).ok_or("--help lists the values")
 }
 
-fn moment(typed: &str) -> Result<i64, &'static str> {
+pub fn moment(typed: &str) -> Result<i64, &'static str> {
     let units = [('m', 60), ('h', 3_600), ('d', 86_400), ('w', 604_800)];
     let age =
         units.iter().find_map(|(unit, seconds)| typed.strip_suffix(*unit)?.parse::<i64>().ok()?.checked_mul(*seconds));
@@ -136,6 +148,11 @@ impl Command {
                     || out::merged(to_json(&list), json!({ "totals": to_json(&totals) })),
                     || table(&list.runs, &totals, &list.next_page),
                 );
+            }
+            Self::Diff { first: first_run_id, second: second_run_id } => {
+                let found = client.compare_runs(CompareRunsRequest { first_run_id, second_run_id }).await?;
+                context
+                    .print(|| to_json(&found), || show::comparison(&found, short(&found.first), short(&found.second)));
             }
             Self::Export(args) => return args.run(context).await,
             Self::Show { run, full } => {

@@ -88,7 +88,7 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
     Ok(lines.iter().map(|(label, text)| labelled(label, text) + "\n").collect())
 }
 
-fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, String); 3] {
+pub fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, String); 3] {
     let evaluation = report.evaluation.clone().unwrap_or_default();
     let (plan, gate, shadow) =
         (evaluation.plan(), evaluation.standing(Stage::Gate), evaluation.standing(Stage::Shadow));

@@ -43,9 +43,11 @@ pub struct Engine {
     /// Becomes true when the daemon is to stop.
     pub stopping: watch::Sender<bool>,
     pub flush_wanted: tokio::sync::Notify,
+    /// For an engine that shows the past: the time of its last event.
+    pub as_of_us: Option<i64>,
     queue: Mutex<Queue>,
     queue_filled: Condvar,
-    writer: Mutex<Writer>,
+    writer: Arc<Mutex<Writer>>,
 }
 
 #[derive(Default)]
@@ -81,10 +83,27 @@ impl Engine {
             flush_wanted: tokio::sync::Notify::new(),
             queue: Mutex::default(),
             queue_filled: Condvar::new(),
-            writer: Mutex::new(Writer { log }),
+            writer: Arc::new(Mutex::new(Writer { log })),
+            as_of_us: None,
             reader,
         });
         Ok(engine)
+    }
+
+    /// The same ledger through an index that has reached only an earlier event. It takes no writes.
+    pub fn as_of(&self, index: Index, time_us: i64) -> Arc<Self> {
+        Arc::new(Self {
+            head: watch::Sender::new(index.reached().0),
+            index,
+            reader: self.reader.clone(),
+            keys: self.keys.clone(),
+            stopping: self.stopping.clone(),
+            flush_wanted: tokio::sync::Notify::new(),
+            as_of_us: Some(time_us),
+            queue: Mutex::default(),
+            queue_filled: Condvar::new(),
+            writer: self.writer.clone(),
+        })
     }
 
     /// Starts the thread that commits whenever several commands wait. It ends after [`Engine::close`].
@@ -109,6 +128,9 @@ impl Engine {
         actor: &str,
         rule: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if self.as_of_us.is_some() {
+            return Err(Problem::input("the past can be read, and not changed").reason("read-only"));
+        }
         let (answer, answered) = oneshot::channel();
         {
             let mut queue = self.queue.lock();
@@ -205,9 +227,16 @@ pub fn catch_up(index: &Index, reader: &Reader, until: u64, bodies: Bodies) -> l
 }
 
 fn decode(stored: &ledger::Record) -> ledger::Result<Record> {
-    let event = Event::decode(stored.facts.as_slice()).ok().filter(|event| event.fact.is_some());
-    let event = event.ok_or(ledger::Error::UnknownEvent(stored.sequence))?;
-    Ok(Record { sequence: stored.sequence, time_us: stored.time_us, event: Some(event) })
+    decode_facts(stored.sequence, stored.time_us, &stored.facts)
+}
+
+pub fn decode_envelope(envelope: &ledger::Envelope) -> Result<Record> {
+    decode_facts(envelope.sequence, envelope.time_us, envelope.facts()).map_err(problem)
+}
+
+fn decode_facts(sequence: u64, time_us: i64, facts: &[u8]) -> ledger::Result<Record> {
+    let event = Event::decode(facts).ok().filter(|event| event.fact.is_some());
+    Ok(Record { sequence, time_us, event: Some(event.ok_or(ledger::Error::UnknownEvent(sequence))?) })
 }
 
 fn read_body(reader: &Reader, sequence: u64) -> Result<Body> {

@@ -6,7 +6,7 @@ pub mod count;
 pub mod gate;
 pub mod judges;
 mod layout;
-mod matchup;
+pub mod matchup;
 mod queue;
 pub mod rules;
 mod seen;

@@ -169,13 +169,16 @@ pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, matchup: 
     (plan.id, plan.most_pairs, plan.seen_tasks) =
         (tx.new_id("evaluation"), affordable(&plan.gate_tasks, &protocol), seen_tasks);
     tx.record(Fact::EvaluationStarted(plan.clone()));
+    queue_first(tx, &protocol, &plan);
+    made(&plan.id)
+}
 
-    let (job_id, layout) = (tx.new_id("job"), Layout { protocol: &protocol, plan: &plan });
-    match tasks_of(&protocol, Split::Safety).as_slice() {
+pub fn queue_first(tx: &mut Tx, protocol: &Protocol, plan: &EvaluationPlan) {
+    let (job_id, layout) = (tx.new_id("job"), Layout { protocol, plan });
+    match tasks_of(protocol, Split::Safety).as_slice() {
         [] => queue_pairs(tx, &layout, &job_id, Purpose::Gate, &plan.gate_tasks[..plan.most_pairs as usize]),
         safety => queue_pairs(tx, &layout, &job_id, Purpose::Safety, safety),
     }
-    made(&plan.id)
 }
 
 pub fn ensure_passed(evaluation: &Evaluation, plan: &EvaluationPlan, stage: Stage) -> Result<()> {

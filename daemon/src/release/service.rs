@@ -83,7 +83,11 @@ impl Release for Service {
     async fn list_authorizations(&self, request: Request<SkillRef>) -> Reply<ListAuthorizationsResponse> {
         self.read(|view| {
             Ok(ListAuthorizationsResponse {
-                authorizations: authorization::in_force(view, Some(request.get_ref()), now()),
+                authorizations: authorization::in_force(
+                    view,
+                    Some(request.get_ref()),
+                    self.engine.as_of_us.unwrap_or_else(now),
+                ),
             })
         })
     }

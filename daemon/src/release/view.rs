@@ -104,11 +104,15 @@ pub fn move_at(view: &View, skill: &SkillRef, revision: u64) -> Move {
 pub fn receipt(view: &View, skill: &SkillRef) -> Result<ReleaseReceipt> {
     let pointer = active(view, skill)?;
     let release = move_at(view, skill, move_at(view, skill, pointer.revision).released_at);
+    Ok(receipt_of(view, pointer, release))
+}
+
+pub fn receipt_of(view: &View, pointer: Pointer, release: Move) -> ReleaseReceipt {
     let evaluation = view.get(&EVALUATIONS, &release.evaluation_id);
     let protocol_id = evaluation.as_ref().and_then(|evaluation| Some(&evaluation.plan.as_ref()?.protocol_id));
     let candidate = view.get(&CANDIDATES, &release.candidate_id);
     let lesson = candidate.as_ref().and_then(|candidate| Some(view.get(&LESSONS, &candidate.lesson_id)?.0));
-    Ok(ReleaseReceipt {
+    ReleaseReceipt {
         pointer: Some(pointer),
         authorization: view.get(&AUTHORIZATIONS, &release.authorization_id),
         protocol: protocol_id.and_then(|id| Some(view.get(&PROTOCOLS, id)?.0)),
@@ -118,5 +122,5 @@ pub fn receipt(view: &View, skill: &SkillRef) -> Result<ReleaseReceipt> {
         release: Some(release),
         candidate,
         lesson,
-    })
+    }
 }

@@ -168,12 +168,15 @@ pub fn finish(
         position: lease.position,
         state: Some(state),
     }));
-    let job: Job = tx.get(&JOBS, &lease.job_id).unwrap_or_default();
-    if is_settled && is_judge {
-        evaluation::judges::conclude_arms(tx, &job, lease.position);
+    follow_up(tx, &lease.job_id, lease.position).map(|()| receipt)
+}
+
+/// Records what follows from the result that a worker has just handed in for this unit.
+pub fn follow_up(tx: &mut Tx, job_id: &str, position: u32) -> Result<()> {
+    let Some(slot) = tx.get(&SLOTS, (job_id, position)).filter(Slot::is_settled) else { return Ok(()) };
+    let job: Job = tx.get(&JOBS, job_id).unwrap_or_default();
+    if slot.state.unit.is_some_and(|unit| unit.side() == Side::Judge) {
+        evaluation::judges::conclude_arms(tx, &job, position);
     }
-    if is_settled && !job.closed && !job.evaluation_id.is_empty() {
-        evaluation::count::advance(tx, &job)?;
-    }
-    Ok(receipt)
+    if job.closed || job.evaluation_id.is_empty() { Ok(()) } else { evaluation::count::advance(tx, &job) }
 }
