@@ -9,6 +9,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
+    /// Nothing was written, and the same write can be tried again.
+    #[error("the disk is full: {}: {source}", path.display())]
+    Full { path: PathBuf, source: io::Error },
     #[error("another process has the ledger in {}", .0.display())]
     Locked(PathBuf),
     #[error("{} has format {version}, which is newer than this release reads", path.display())]
@@ -47,10 +50,21 @@ pub(crate) fn damaged(path: &Path, offset: usize, sequence: u64, what: &'static 
 
 pub(crate) trait At<T> {
     fn at(self, path: &Path) -> Result<T>;
+    /// For a call that can be repeated once there is room, which a sync cannot.
+    fn or_full(self, path: &Path) -> Result<T>;
 }
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|source| Error::Io { path: path.to_owned(), source })
+    }
+
+    fn or_full(self, path: &Path) -> Result<T> {
+        match self {
+            Err(source) if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Err(Error::Full { path: path.to_owned(), source })
+            }
+            other => other.at(path),
+        }
     }
 }

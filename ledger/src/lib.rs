@@ -8,6 +8,7 @@
 
 mod body;
 mod envelopes;
+pub mod disk;
 mod error;
 mod format;
 pub mod index;
@@ -21,6 +22,6 @@ pub use body::Body;
 pub use envelopes::{Envelope, Envelopes};
 pub use error::{Damage, Error, Result};
 pub use format::{FORMAT_VERSION, Link};
-pub use log::{Entry, Head, Lock, Log};
+pub use log::{Entry, Head, Lock, Log, SEGMENT_BYTES};
 pub use reader::{Bodies, Reader, Record};
 pub use verify::{Report, verify, verify_with_tree};

@@ -2,20 +2,21 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::Write,
-    os::unix::fs::FileExt,
+    io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use crate::{
     Bodies, Body, Error, Link, Reader, Result,
+    disk::{Disk, RealDisk, write_durably},
     error::At,
     format::{BatchHeader, BatchKind, FORMAT_VERSION, LedgerId, SegmentHeader, Stored, encode_offsets},
     segment::{self, Segment},
 };
 
 /// Bounds what a start has to scan.
-const SEGMENT_BYTES: usize = 32 << 20;
+pub const SEGMENT_BYTES: usize = 32 << 20;
 /// A sync is faster when the blocks exist already, so zeros are written ahead of small batches.
 const PADDING_BYTES: usize = 1 << 20;
 /// For a batch this large, writing the zeros first would cost more than it saves.
@@ -49,7 +50,8 @@ impl Lock {
     pub fn take(dir: &Path) -> Result<Self> {
         if !dir.exists() {
             fs::create_dir_all(dir).at(dir)?;
-            dir.ancestors().skip(1).take(2).filter(|above| above.is_dir()).try_for_each(sync_dir)?;
+            let mut above = dir.ancestors().skip(1).take(2).filter(|above| above.is_dir());
+            above.try_for_each(|above| RealDisk.sync_dir(above).at(above))?;
         }
         let folder = File::open(dir).at(dir)?;
         match folder.try_lock() {
@@ -73,6 +75,7 @@ pub struct Log {
 
 /// The segment that is being written.
 struct Tail {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     file: File,
     end: usize,
@@ -83,11 +86,16 @@ struct Tail {
 impl Log {
     /// Opens or begins a ledger. A torn last batch is cut off and kept aside; any other damage is an error.
     pub fn open(lock: Lock) -> Result<Self> {
+        Self::open_on(Arc::new(RealDisk), lock)
+    }
+
+    pub fn open_on(disk: Arc<dyn Disk>, lock: Lock) -> Result<Self> {
         let dir = &lock.dir;
         let mut firsts = segment::list(dir)?;
         if firsts.is_empty() {
             let ledger: LedgerId = rand::random();
-            create_segment(dir, ledger, 0, Head { sequence: 0, link: blake3::hash(&ledger).into(), time_us: 0 })?;
+            let start = Head { sequence: 0, link: blake3::hash(&ledger).into(), time_us: 0 };
+            create_segment(&*disk, dir, ledger, 0, start)?;
             firsts.push(1);
         }
         let segment = Segment::load(dir, firsts[firsts.len() - 1])?;
@@ -98,10 +106,14 @@ impl Log {
             let torn = &segment.bytes[extent.end..];
             let torn = &torn[..torn.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
             let name = format!("{:020}-{}.torn", extent.head.sequence + 1, &blake3::hash(torn).to_hex()[..8]);
-            write_durably(&dir.join(name), torn)?;
+            write_durably(&*disk, &dir.join(name), torn)?;
         }
-        // The sync matters even without a cut: a killed writer may have left its last batch in the page cache.
-        let mut tail = Tail::open(segment.path, extent.end, extent.last)?;
+        // The last writer may have died before it synced its last batch, or the name of its last segment.
+        disk.sync_dir(dir).at(dir)?;
+        let mut tail = Tail::open(disk, segment.path, extent.end, extent.last)?;
+        if segment.bytes.len() > extent.end {
+            tail.write_again(&segment.bytes[extent.last_start..extent.end])?;
+        }
         tail.trim()?;
         let reader = Reader::new(dir, firsts, extent.offsets, extent.head);
         let (ledger, head) = (segment.header.ledger, extent.head);
@@ -152,19 +164,22 @@ impl Log {
         })
     }
 
-    /// After a failed write or sync nobody knows what the disk holds, so only recovery may go on from there.
+    /// After a failed write or sync nobody knows what the disk holds, so only recovery may go on from there. A
+    /// write that found no room has been taken back.
     fn unless_stopped<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if let Some(cause) = &self.failure {
             return Err(Error::Stopped(cause.clone()));
         }
-        write(self).inspect_err(|error| self.failure = Some(error.to_string()))
+        write(self)
+            .inspect_err(|error| self.failure = (!matches!(error, Error::Full { .. })).then(|| error.to_string()))
     }
 
     fn write_batch(&mut self, kind: BatchKind, payload: &[u8]) -> Result<()> {
         let header = BatchHeader { kind, length: payload.len(), epoch: self.epoch, first: self.head.sequence + 1 };
         let mut bytes = header.encode(&self.ledger, self.tail.end);
         bytes.extend(payload);
-        self.tail.write(&bytes, kind)
+        let is_small = kind == BatchKind::Records && bytes.len() < LARGE_BATCH_BYTES;
+        self.tail.write(&bytes, kind, if is_small { PADDING_BYTES.min(self.segment_bytes) } else { 0 })
     }
 
     fn begin_segment(&mut self) -> Result<()> {
@@ -173,58 +188,64 @@ impl Log {
             self.write_batch(BatchKind::End, &offsets)?;
             self.tail.trim()?;
         }
-        let path = create_segment(&self.lock.dir, self.ledger, self.epoch, self.head)?;
-        self.tail = Tail::open(path, SegmentHeader::BYTES, None)?;
+        let disk = self.tail.disk.clone();
+        let path = create_segment(&*disk, &self.lock.dir, self.ledger, self.epoch, self.head)?;
+        self.tail = Tail::open(disk, path, SegmentHeader::BYTES, None)?;
         self.reader.begin_segment();
         Ok(())
     }
 }
 
 impl Tail {
-    fn open(path: PathBuf, end: usize, last: Option<BatchKind>) -> Result<Self> {
+    fn open(disk: Arc<dyn Disk>, path: PathBuf, end: usize, last: Option<BatchKind>) -> Result<Self> {
         let file = File::options().write(true).open(&path).at(&path)?;
-        Ok(Self { path, file, end, length: end, last })
+        Ok(Self { disk, path, file, end, length: end, last })
     }
 
-    fn write(&mut self, bytes: &[u8], kind: BatchKind) -> Result<()> {
+    fn write(&mut self, bytes: &[u8], kind: BatchKind, padding: usize) -> Result<()> {
         let end = self.end + bytes.len();
-        // An open segment always has more padding than a seal is long; recovery relies on that.
-        let least = 2 * BatchHeader::BYTES;
-        if end + least > self.length {
-            let padding =
-                if kind == BatchKind::Records && bytes.len() < LARGE_BATCH_BYTES { PADDING_BYTES } else { least };
-            // A page at a time, or the kernel caches them as one large block, which makes each later sync slower.
-            let pages = (end..end + padding).step_by(PAGE.len());
-            self.length = end + pages.len() * PAGE.len();
-            pages.into_iter().try_for_each(|offset| self.file.write_all_at(&PAGE, offset as u64)).at(&self.path)?;
+        let written = self.pad(end, padding).and_then(|()| self.disk.write(&self.file, bytes, self.end));
+        if let Err(error) = written.or_full(&self.path) {
+            return self.trim().and(Err(error));
         }
-        self.file.write_all_at(bytes, self.end as u64).and_then(|()| self.file.sync_data()).at(&self.path)?;
+        self.sync()?;
         (self.end, self.last) = (end, Some(kind));
         Ok(())
     }
 
+    fn pad(&mut self, end: usize, padding: usize) -> io::Result<()> {
+        // An open segment always has more padding than a seal is long; recovery relies on that.
+        let least = 2 * BatchHeader::BYTES;
+        if end + least <= self.length {
+            return Ok(());
+        }
+        // A page at a time, or the kernel caches them as one large block, which makes each later sync slower.
+        let mut pages = (end..end + padding.max(least)).step_by(PAGE.len());
+        self.length = end + pages.len() * PAGE.len();
+        pages.try_for_each(|offset| self.disk.write(&self.file, &PAGE, offset))
+    }
+
+    /// After a failed sync the kernel still shows the batch, but takes it for written, so another sync would skip it.
+    fn write_again(&mut self, last_batch: &[u8]) -> Result<()> {
+        self.disk.write(&self.file, last_batch, self.end - last_batch.len()).or_full(&self.path)?;
+        self.sync()
+    }
+
     fn trim(&mut self) -> Result<()> {
         self.length = self.end;
-        self.file.set_len(self.end as u64).and_then(|()| self.file.sync_all()).at(&self.path)
+        self.file.set_len(self.end as u64).at(&self.path)?;
+        self.sync()
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.disk.sync(&self.file).at(&self.path)
     }
 }
 
-fn create_segment(dir: &Path, ledger: LedgerId, epoch: u64, after: Head) -> Result<PathBuf> {
+fn create_segment(disk: &dyn Disk, dir: &Path, ledger: LedgerId, epoch: u64, after: Head) -> Result<PathBuf> {
     let Head { sequence, link, time_us } = after;
     let header = SegmentHeader { version: FORMAT_VERSION, ledger, first: sequence + 1, link, epoch, time_us };
     let path = segment::path(dir, header.first);
-    write_durably(&path, &header.encode())?;
+    write_durably(disk, &path, &header.encode())?;
     Ok(path)
-}
-
-/// The file appears whole or not at all.
-fn write_durably(path: &Path, bytes: &[u8]) -> Result<()> {
-    let draft = path.with_extension("tmp");
-    let mut file = File::create(&draft).at(&draft)?;
-    file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path)).at(path)?;
-    path.parent().map_or(Ok(()), sync_dir)
-}
-
-fn sync_dir(dir: &Path) -> Result<()> {
-    File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
 }

@@ -44,7 +44,8 @@ pub(crate) struct Extent {
     pub epoch: u64,
     /// Where each record starts.
     pub offsets: Vec<u32>,
-    /// Where the last sound batch ends, and its kind.
+    /// Where the last sound batch starts and ends, and its kind.
+    pub last_start: usize,
     pub end: usize,
     pub last: Option<BatchKind>,
     /// What is wrong with the bytes after `end`, if they are a torn batch and not just zeros.
@@ -70,12 +71,14 @@ impl Segment {
 
     /// Checks every batch, up to the one that holds event `until`.
     pub fn walk(&self, bodies: Bodies, until: u64) -> Result<Extent> {
-        let (head, epoch) = (self.start(), self.header.epoch);
-        let mut extent = Extent { head, epoch, offsets: vec![], end: SegmentHeader::BYTES, last: None, torn: None };
+        let (head, epoch, end) = (self.start(), self.header.epoch, SegmentHeader::BYTES);
+        let mut extent = Extent { head, epoch, offsets: vec![], last_start: end, end, last: None, torn: None };
         while extent.head.sequence < until && !is_zero(&self.bytes[extent.end..]) {
             if let Err(fault) = self.take_batch(&mut extent, bodies) {
-                // Only a clean stop leaves no padding, so 32 bytes at the very end were a seal.
-                let was_seal = self.bytes.len() - extent.end == BatchHeader::BYTES;
+                // Only a clean stop leaves no padding, so 32 bytes at the very end were a seal, unless they are
+                // the sound header of a batch for which the file had yet to grow.
+                let was_seal = self.bytes.len() - extent.end == BatchHeader::BYTES
+                    && self.batch_at(extent.end).is_none_or(|batch| batch.kind == BatchKind::Seal);
                 if was_seal || (extent.end + 1..self.bytes.len()).any(|offset| self.batch_at(offset).is_some()) {
                     return Err(fault);
                 }
@@ -114,6 +117,7 @@ impl Segment {
             }
             BatchKind::End | BatchKind::Seal => {}
         }
+        extent.last_start = extent.end;
         (extent.end, extent.last, extent.epoch) = (end, Some(batch.kind), batch.epoch);
         Ok(())
     }

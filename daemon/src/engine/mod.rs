@@ -259,6 +259,9 @@ pub fn problem(error: ledger::Error) -> Problem {
         ledger::Error::Damaged(_) => {
             problem.reason("damaged").hint("nothing was changed; restore the ledger folder from a copy")
         }
+        ledger::Error::Full { .. } => {
+            problem.reason("disk-full").hint("nothing was stored; make room and try again, the daemon needs no restart")
+        }
         ledger::Error::NewerFormat { .. } | ledger::Error::UnknownEvent(_) => problem.hint("upgrade tianwen"),
         ledger::Error::Index(_) => problem.hint("try again: the daemon restarts and rebuilds it"),
         ledger::Error::Stopped(_) => problem.hint("mend the cause, then restart the daemon: tianwen daemon stop"),
