@@ -62,7 +62,7 @@ impl<'a> View<'a> {
         let key = table.key(key);
         match self.layers().into_iter().find_map(|layer| layer.get(&key)) {
             Some(value) => self.decode(value.as_ref()?),
-            None => self.decode(&self.note(self.index.db.get(&key))??),
+            None => self.decode(&self.note(self.index.db.get()?.get(&key))??),
         }
     }
 
@@ -158,10 +158,11 @@ impl<'a> View<'a> {
             let rows = layer.range(bounds.clone());
             directed(rows.map(|(key, value)| (Cow::from(key), value.as_deref().map(Cow::from))), order)
         });
-        let on_disk = self.index.db.range(bounds).map(|row| match self.note(row) {
-            Some((key, value)) => (Cow::from(key.to_vec()), Some(Cow::from(value.to_vec()))),
-            None => Row::default(),
-        });
+        let on_disk =
+            self.index.db.get().map(|db| db.range(bounds)).into_iter().flatten().map(|row| match self.note(row) {
+                Some((key, value)) => (Cow::from(key.to_vec()), Some(Cow::from(value.to_vec()))),
+                None => Row::default(),
+            });
         let mut sources: Vec<_> =
             in_memory.into_iter().chain([directed(on_disk, order)]).map(Iterator::peekable).collect();
         iter::from_fn(move || {
