@@ -10,7 +10,7 @@ use tianwen_proto::{
 use tianwen_runner::project::Project;
 use tokio::sync::OnceCell;
 
-use crate::{launch, out, witness::Memory};
+use crate::{launch, out, release, witness::Memory};
 
 pub struct Context {
     pub home: Home,
@@ -39,6 +39,7 @@ impl Context {
     /// A client that answers as of `--at`, if that was given.
     pub async fn client(&self) -> Result<Client> {
         let client = self.connect().await?;
+        release::check(self, &client).await?;
         self.reached.get_or_init(|| client.clone().without_reviving());
         let Some(moment) = self.at else { return Ok(client) };
         let locate = async || {

@@ -5,7 +5,9 @@ mod context;
 mod launch;
 mod out;
 mod past;
+mod release;
 mod show;
+mod systemd;
 mod witness;
 
 use std::{path::PathBuf, process};

@@ -10,6 +10,7 @@ mod goals;
 mod history;
 mod ids;
 mod learning;
+pub mod operations;
 mod otlp;
 mod page;
 mod release;

@@ -6,7 +6,6 @@ use std::{
     net::SocketAddr,
     os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
     path::Path,
-    sync::Arc,
     time::Duration,
 };
 
@@ -32,7 +31,6 @@ use tonic::{
 };
 
 use crate::{
-    audit::Notary,
     engine::Engine,
     history::past,
     otlp,
@@ -100,7 +98,8 @@ impl Server {
         let (socket, socket_dir) = bind_socket(home).or_broken(home.socket().display())?;
         let status = DaemonStatus {
             pid: std::process::id(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
+            version: tianwen_proto::VERSION.to_owned(),
+            api: tianwen_proto::api_digest(),
             home: place.to_string(),
             socket: fs::read_link(home.socket()).unwrap_or(home.socket()).display().to_string(),
             grpc: tcp.iter().flat_map(TcpListener::local_addr).map(|address| address.to_string()).collect(),
@@ -108,9 +107,7 @@ impl Server {
             otlp_http: otlp::url(otlp.last(), "/v1/traces"),
             ..DaemonStatus::default()
         };
-        let notary = Notary::open(&engine, home)?;
-        let service =
-            Service { engine, notary, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) };
+        let service = Service::new(engine, home, status)?;
         Ok(Self { home: home.clone(), service, token, socket, socket_dir, tcp, otlp })
     }
 
@@ -192,6 +189,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         history_server::HistoryServer,
         judges_server::JudgesServer,
         learning_server::LearningServer,
+        operations_server::OperationsServer,
         proofs_server::ProofsServer,
         release_server::ReleaseServer,
         runs_server::RunsServer,
@@ -246,7 +244,8 @@ fn bind_socket(home: &Home) -> io::Result<(UnixListener, Option<TempDir>)> {
 impl v1::daemon_server::Daemon for Service {
     async fn get_status(&self, _: Request<Empty>) -> Reply<DaemonStatus> {
         let (events, otlp_notices) = (*self.engine.head.borrow(), self.notices.all());
-        reply(Ok(DaemonStatus { events, otlp_notices, ..(*self.status).clone() }))
+        let write_failure = self.engine.write_failure.lock().iter().map(Problem::to_string).collect();
+        reply(Ok(DaemonStatus { events, otlp_notices, write_failure, ..(*self.status).clone() }))
     }
 
     async fn stop(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prost::{Message, Name};
 use tianwen_ledger::index::View;
 use tianwen_proto::{
-    Context, Problem, Result,
+    Context, Home, Problem, Result,
     v1::{self, DaemonStatus, Receipt},
 };
 use tonic::{Request, Response, Status};
@@ -39,6 +39,11 @@ struct Keyed {
 }
 
 impl Service {
+    pub fn new(engine: Arc<Engine>, home: &Home, status: DaemonStatus) -> Result<Self> {
+        let notary = Notary::open(&engine, home)?;
+        Ok(Self { engine, notary, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) })
+    }
+
     pub async fn write<R: Message + Name + 'static>(
         &self,
         request: Request<R>,

@@ -36,6 +36,10 @@ impl Body {
         Self { digest: blake3::hash(&stored).into(), stored }
     }
 
+    pub fn stored_bytes(&self) -> usize {
+        self.stored.len()
+    }
+
     pub(crate) fn unpack(stored: &[u8]) -> Option<Vec<u8>> {
         match stored.get(SALT_BYTES..)?.split_first()? {
             (&PLAIN, content) => Some(content.to_vec()),

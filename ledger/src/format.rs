@@ -70,16 +70,19 @@ impl SegmentHeader {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut fields = Fields(bytes.strip_prefix(MAGIC)?);
-        let header = Self {
+        Self::unchecked(bytes).filter(|header| bytes.starts_with(&header.encode()))
+    }
+
+    pub fn unchecked(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes.get(MAGIC.len()..)?);
+        Some(Self {
             version: u32::from_le_bytes(fields.take()?),
             ledger: fields.take()?,
             first: fields.u64()?,
             link: fields.take()?,
             epoch: fields.u64()?,
             time_us: i64::from_le_bytes(fields.take()?),
-        };
-        bytes.starts_with(&header.encode()).then_some(header)
+        })
     }
 }
 

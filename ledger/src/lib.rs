@@ -7,15 +7,17 @@
 //! commands into one batch is up to the caller.
 
 mod body;
-mod envelopes;
 pub mod disk;
+mod envelopes;
 mod error;
 mod format;
 pub mod index;
 mod log;
 pub mod proof;
 mod reader;
+mod salvage;
 mod segment;
+mod snapshot;
 mod verify;
 
 pub use body::Body;
@@ -24,4 +26,6 @@ pub use error::{Damage, Error, Result};
 pub use format::{FORMAT_VERSION, Link};
 pub use log::{Entry, Head, Lock, Log, SEGMENT_BYTES};
 pub use reader::{Bodies, Reader, Record};
+pub use salvage::{Found, Salvage};
+pub use snapshot::snapshot;
 pub use verify::{Report, verify, verify_with_tree};

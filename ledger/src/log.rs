@@ -93,9 +93,7 @@ impl Log {
         let dir = &lock.dir;
         let mut firsts = segment::list(dir)?;
         if firsts.is_empty() {
-            let ledger: LedgerId = rand::random();
-            let start = Head { sequence: 0, link: blake3::hash(&ledger).into(), time_us: 0 };
-            create_segment(&*disk, dir, ledger, 0, start)?;
+            create_first_segment(&*disk, dir, rand::random())?;
             firsts.push(1);
         }
         let segment = Segment::load(dir, firsts[firsts.len() - 1])?;
@@ -240,6 +238,10 @@ impl Tail {
     fn sync(&self) -> Result<()> {
         self.disk.sync(&self.file).at(&self.path)
     }
+}
+
+pub(crate) fn create_first_segment(disk: &dyn Disk, dir: &Path, ledger: LedgerId) -> Result<PathBuf> {
+    create_segment(disk, dir, ledger, 0, Head { sequence: 0, link: blake3::hash(&ledger).into(), time_us: 0 })
 }
 
 fn create_segment(disk: &dyn Disk, dir: &Path, ledger: LedgerId, epoch: u64, after: Head) -> Result<PathBuf> {

@@ -25,3 +25,10 @@ pub mod v1 {
 
 /// The API as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Tells apart two builds whose messages differ, even under one version number.
+pub fn api_digest() -> String {
+    text::hex(&blake3::hash(DESCRIPTORS).as_bytes()[..4])
+}

@@ -8,6 +8,7 @@ mod acp;
 mod gate;
 mod inbox;
 mod logs;
+mod operations;
 mod otel_sdk;
 mod proofs;
 mod trajectories;

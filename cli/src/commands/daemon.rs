@@ -9,7 +9,7 @@ use tianwen_proto::{
     v1::{DaemonStatus, OtlpNotice},
 };
 
-use crate::{Answer, asked_to_end, context::Context, launch, out};
+use crate::{Answer, asked_to_end, context::Context, launch, out, release, systemd};
 
 /// Start, see or stop the daemon. Any other command starts it when it is needed
 #[derive(clap::Subcommand)]
@@ -23,6 +23,12 @@ pub enum Command {
     /// Seal the ledger and stop
     #[command(after_help = "Example:\n  tianwen daemon stop")]
     Stop,
+    /// Print its metrics, as Prometheus reads them
+    #[command(after_help = "Example:\n  tianwen daemon metrics")]
+    Metrics,
+    /// Print a systemd user unit that runs this program on this home
+    #[command(after_help = "Example:\n  tianwen daemon unit > ~/.config/systemd/user/tianwen.service")]
+    Unit(Ports),
     /// Run it in the foreground, for a service manager
     #[command(after_help = "Example:\n  tianwen daemon run")]
     Run {
@@ -69,7 +75,7 @@ impl Command {
                 show(context, &status)
             }
             Self::Status => {
-                match if context.remote.is_some() { context.client().await } else { Client::local(home).await } {
+                match if context.remote.is_some() { context.connect().await } else { Client::local(home).await } {
                     Err(problem) if problem.fault == Fault::Unavailable => show(context, &DaemonStatus::default()),
                     client => show(context, &client?.get_status(()).await?),
                 }
@@ -77,7 +83,7 @@ impl Command {
             Self::Stop => {
                 let pid = match context.remote {
                     Some(_) => {
-                        let client = context.client().await?;
+                        let client = context.connect().await?;
                         let pid = client.get_status(()).await?.pid;
                         client.stop(()).await.map(|_| Some(pid))?
                     }
@@ -96,12 +102,23 @@ impl Command {
                 );
                 Ok(true)
             }
+            Self::Metrics => {
+                let metrics = context.client().await?.get_metrics(()).await?;
+                context.print(|| to_json(&metrics), || metrics.text.clone());
+                Ok(true)
+            }
+            Self::Unit(ports) => {
+                let unit = systemd::unit(home, &ports.arguments())?;
+                context.print(|| json!({ "unit": unit }), || unit.clone());
+                Ok(true)
+            }
             Self::Run { ports, announce, scratch } => {
                 if announce {
                     // Ctrl-C and a closed terminal are meant for the command that started this.
                     _ = rustix::process::setsid();
                 }
-                tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+                // Reporting that the log cannot be written, as on a full disk, would panic.
+                tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false).init();
                 let listen = ports.listen.or(ports.ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
                 let server =
                     Server::open(home, &Options { listen, ephemeral_ports: ports.ephemeral_ports, scratch }).await?;
@@ -130,12 +147,16 @@ pub fn notices(status: &DaemonStatus) -> String {
 
 fn show(context: &Context, status: &DaemonStatus) -> Answer {
     let is_running = status.pid != 0;
+    if let Some(difference) = release::difference(context, status).filter(|_| is_running) {
+        out::warn(&format!("{difference}; {}", difference.hint));
+    }
     context.print(
         || out::merged(json!({ "running": is_running }), to_json(status)),
         || {
             let summary = format!("{}, version {}, with {}", status.pid, status.version, count(status.events, "event"));
             let lines = [
                 ("Daemon", &summary),
+                ("NO WRITES", &status.write_failure),
                 ("Home", &status.home),
                 ("Socket", &status.socket),
                 ("gRPC", &status.grpc),

@@ -12,7 +12,7 @@ use tianwen_runner::{
 };
 
 use super::setup;
-use crate::{Answer, context::Context, out};
+use crate::{Answer, context::Context, out, release};
 
 /// Check the daemon, the sandbox, the saved provider and the project, and say what to mend
 #[derive(clap::Args)]
@@ -54,10 +54,14 @@ impl Args {
 }
 
 async fn daemon(context: &Context) -> Result<String> {
-    let client = if context.remote.is_some() { context.client().await } else { Client::local(&context.home).await };
+    let client = if context.remote.is_some() { context.connect().await } else { Client::local(&context.home).await };
     let place = context.remote.clone().unwrap_or(context.home.path().display().to_string());
     match async { client?.get_status(()).await }.await {
-        Ok(status) => Ok(format!("running as process {}, at {place}", status.pid)),
+        Ok(status) if !status.write_failure.is_empty() => {
+            Err(Problem::broken(format!("its last write failed: {}", status.write_failure)))
+        }
+        Ok(status) => release::difference(context, &status)
+            .map_or(Ok(format!("running as process {}, at {place}", status.pid)), Err),
         Err(problem) if problem.fault == Fault::Unavailable && context.remote.is_none() => {
             Ok(format!("not running; it starts when needed, at {place}"))
         }

@@ -2,7 +2,9 @@
 
 mod audit;
 mod authorization;
+mod backup;
 mod candidate;
+mod completions;
 mod daemon;
 mod demo;
 mod doctor;
@@ -85,11 +87,14 @@ pub enum Command {
     Audit(audit::Command),
     #[command(subcommand)]
     Daemon(daemon::Command),
+    #[command(subcommand)]
+    Backup(backup::Command),
     Setup(setup::Args),
     Provider(provider::Args),
     Model(model::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -130,6 +135,8 @@ impl Command {
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,
             Self::Daemon(command) => command.run(context).await,
+            Self::Backup(command) => command.run(context).await,
+            Self::Completions(args) => args.run(context),
             Self::Setup(args) => args.run(context).await,
             Self::Provider(args) => args.run(context),
             Self::Model(args) => args.run(context).await,

@@ -4,14 +4,19 @@
 //! all their events with one sync, and only then shows the changes to readers and sends the answers.
 
 mod keys;
+mod meters;
+mod surroundings;
 mod tx;
 mod writer;
 
 use std::{sync::Arc, thread};
 
 pub use keys::Keys;
+pub use meters::Meters;
 use parking_lot::{Condvar, Mutex};
 use prost::Message;
+use rand::Rng;
+pub use surroundings::Surroundings;
 use tianwen_ledger::{
     self as ledger, Bodies, Lock, Log, Reader,
     index::{Index, View},
@@ -45,6 +50,9 @@ pub struct Engine {
     pub flush_wanted: tokio::sync::Notify,
     /// For an engine that shows the past: the time of its last event.
     pub as_of_us: Option<i64>,
+    pub meters: Meters,
+    /// Why the last write did not reach the disk, if it did not.
+    pub write_failure: Mutex<Option<Problem>>,
     queue: Mutex<Queue>,
     queue_filled: Condvar,
     writer: Arc<Mutex<Writer>>,
@@ -59,11 +67,16 @@ struct Queue {
 impl Engine {
     /// Recovers the ledger and brings the index up to it. `scratch` marks a new ledger as a demo's.
     pub fn open(home: &Home, scratch: bool) -> Result<Arc<Self>> {
-        let mut log = Lock::take(&home.ledger()).and_then(Log::open).map_err(problem)?;
+        Self::open_in(Surroundings::real(), home, scratch)
+    }
+
+    pub fn open_in(mut around: Surroundings, home: &Home, scratch: bool) -> Result<Arc<Self>> {
+        let log = Lock::take(&home.ledger()).and_then(|lock| Log::open_on(around.disk.clone(), lock));
+        let mut log = log.map_err(problem)?.with_segment_bytes(around.segment_bytes);
         if log.head().sequence == 0 {
             let event = Event { fact: Some(Fact::LedgerStarted(LedgerStarted { scratch })), ..Event::default() };
-            let body = pack(&Body { key: rand::random::<[u8; 32]>().into(), ..Body::default() });
-            log.append(&[ledger::Entry { time_us: now(), facts: event.encode_to_vec(), body: Some(body) }])
+            let body = pack(&Body { key: around.chance.random::<[u8; 32]>().into(), ..Body::default() });
+            log.append(&[ledger::Entry { time_us: (around.clock)(), facts: event.encode_to_vec(), body: Some(body) }])
                 .map_err(problem)?;
         }
         let reader = log.reader();
@@ -81,9 +94,11 @@ impl Engine {
             head: watch::Sender::new(reader.head().sequence),
             stopping: watch::Sender::new(false),
             flush_wanted: tokio::sync::Notify::new(),
+            meters: Meters::default(),
+            write_failure: Mutex::default(),
             queue: Mutex::default(),
             queue_filled: Condvar::new(),
-            writer: Arc::new(Mutex::new(Writer { log })),
+            writer: Arc::new(Mutex::new(Writer { log, around })),
             as_of_us: None,
             reader,
         });
@@ -100,6 +115,8 @@ impl Engine {
             stopping: self.stopping.clone(),
             flush_wanted: tokio::sync::Notify::new(),
             as_of_us: Some(time_us),
+            meters: Meters::default(),
+            write_failure: Mutex::default(),
             queue: Mutex::default(),
             queue_filled: Condvar::new(),
             writer: self.writer.clone(),
@@ -117,7 +134,7 @@ impl Engine {
                     return;
                 }
                 drop(queue);
-                engine.commit_waiting(&mut engine.writer.lock());
+                engine.take_turn();
             }
         })
     }
@@ -152,6 +169,15 @@ impl Engine {
         }
         drop(wake);
         answered.await.map_err(|_| Problem::broken("a rule failed; the daemon's log has the details"))?
+    }
+
+    /// Commits one batch of the commands that wait.
+    pub fn take_turn(&self) {
+        self.commit_waiting(&mut self.writer.lock());
+    }
+
+    pub fn waiting_commands(&self) -> usize {
+        self.queue.lock().commands.len()
     }
 
     fn commit_waiting(&self, writer: &mut Writer) {
@@ -195,16 +221,34 @@ impl Engine {
         self.queue.lock().closed = true;
         self.queue_filled.notify_one();
         _ = writer.join();
-        self.writer.lock().log.seal().and_then(|()| self.index.flush()).map_err(problem)
+        self.seal()
+    }
+
+    /// Without room for the seal, the next start finds the ledger as after a crash, and loses nothing either.
+    pub fn seal(&self) -> Result<()> {
+        match self.writer.lock().log.seal() {
+            Err(error @ ledger::Error::Full { .. }) => tracing::warn!("the ledger is left unsealed: {error}"),
+            sealed => sealed.map_err(problem)?,
+        }
+        self.index.flush().map_err(problem)
     }
 
     /// A failed index stops the daemon, and the next start rebuilds it.
     fn fail(&self, error: ledger::Error) -> Problem {
-        tracing::error!("{error}");
         if matches!(error, ledger::Error::Index(_)) {
+            tracing::error!("{error}");
             self.stopping.send_replace(true);
         }
         problem(error)
+    }
+
+    /// Logs changes only, since a line for each refused write would take the room that is lacking.
+    fn note_write(&self, failure: Option<&Problem>) {
+        match (std::mem::replace(&mut *self.write_failure.lock(), failure.cloned()), failure) {
+            (None, Some(failure)) => tracing::error!("writes are refused: {failure}"),
+            (Some(_), None) => tracing::info!("writes are taken again"),
+            _ => {}
+        }
     }
 }
 
@@ -256,9 +300,9 @@ pub fn problem(error: ledger::Error) -> Problem {
     let problem = Problem::broken(&error);
     match error {
         ledger::Error::Locked(_) => Problem::new(Fault::Conflict, error).reason("locked"),
-        ledger::Error::Damaged(_) => {
-            problem.reason("damaged").hint("nothing was changed; restore the ledger folder from a copy")
-        }
+        ledger::Error::Damaged(_) => problem
+            .reason("damaged")
+            .hint("nothing was changed; see `tianwen backup restore`, or without a backup `tianwen audit repair`"),
         ledger::Error::Full { .. } => {
             problem.reason("disk-full").hint("nothing was stored; make room and try again, the daemon needs no restart")
         }

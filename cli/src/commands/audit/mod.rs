@@ -3,6 +3,7 @@ mod checkpoint;
 mod diff;
 mod lineage;
 mod log;
+mod repair;
 mod verify;
 
 use std::{io::Write, path::Path};
@@ -26,6 +27,7 @@ pub enum Command {
     Export(log::Export),
     Lineage(lineage::Args),
     Diff(diff::Args),
+    Repair(repair::Args),
 }
 
 impl Command {
@@ -42,6 +44,7 @@ impl Command {
             Self::Export(args) => args.run(context).await,
             Self::Lineage(args) => args.run(context).await,
             Self::Diff(args) => args.run(context).await,
+            Self::Repair(args) => args.run(context),
         }
     }
 }
