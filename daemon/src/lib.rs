@@ -17,6 +17,8 @@ mod release;
 mod runs;
 mod server;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod tickets;
 mod work;

@@ -19,6 +19,7 @@ mod goal_graph;
 mod import;
 mod improve;
 mod inbox;
+mod kills;
 mod ledger;
 mod operations;
 mod otlp;
