@@ -119,12 +119,14 @@ impl BatchHeader {
     }
 
     pub fn decode(segment: &[u8], ledger: &LedgerId, offset: usize) -> Option<Self> {
-        let bytes = segment.get(offset..)?;
-        let mut fields = Fields(bytes);
+        Self::unchecked(segment, offset).filter(|header| segment[offset..].starts_with(&header.encode(ledger, offset)))
+    }
+
+    pub fn unchecked(segment: &[u8], offset: usize) -> Option<Self> {
+        let mut fields = Fields(segment.get(offset..)?);
         let tag: [u8; 4] = fields.take()?;
         let (kind, _) = BATCH_TAGS.into_iter().find(|(_, known)| **known == tag)?;
-        let header = Self { kind, length: fields.length()?, epoch: fields.u64()?, first: fields.u64()? };
-        bytes.starts_with(&header.encode(ledger, offset)).then_some(header)
+        Some(Self { kind, length: fields.length()?, epoch: fields.u64()?, first: fields.u64()? })
     }
 }
 

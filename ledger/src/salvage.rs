@@ -2,7 +2,7 @@
 //!
 //! A record counts only if it matches its link, given the link before it. After damage, reading goes on by the
 //! records' lengths as long as those hold, and else at the next batch. Records are never searched for, since recorded
-//! text could pass for one; a batch's header cannot be imitated.
+//! text could pass for one; a batch's header cannot be imitated without the ledger's id.
 
 use std::{
     fs,
@@ -21,7 +21,8 @@ use crate::{
 pub struct Salvage {
     dir: PathBuf,
     firsts: Vec<u64>,
-    ledger: LedgerId,
+    /// Unless no segment has it any more.
+    ledger: Option<LedgerId>,
 }
 
 /// A record whose envelope is sound.
@@ -47,8 +48,13 @@ impl Salvage {
         let first = *firsts.first().ok_or_else(|| damaged(dir, 0, 1, "there is no segment"))?;
         let mut loaded = firsts.iter().map(|first| Segment::load(dir, *first));
         let ledger = match loaded.find(|loaded| !matches!(loaded, Err(crate::Error::Damaged(_)))) {
-            Some(sound) => sound?.header.ledger,
-            None => SegmentHeader::unchecked(&read(dir, first)?).map_or([0; 16], |header| header.ledger),
+            Some(sound) => Some(sound?.header.ledger),
+            None => {
+                let bytes = read(dir, first)?;
+                let fits =
+                    |ledger: &LedgerId| (0..bytes.len()).any(|at| BatchHeader::decode(&bytes, ledger, at).is_some());
+                SegmentHeader::unchecked(&bytes).map(|header| header.ledger).filter(fits)
+            }
         };
         Ok(Self { dir: dir.to_owned(), firsts, ledger })
     }
@@ -56,24 +62,28 @@ impl Salvage {
     /// An empty log with the damaged one's id, so that the chain is the same up to the first loss.
     pub fn begin_again(&self, dir: &Path) -> Result<Log> {
         let lock = Lock::take(dir)?;
-        create_first_segment(&RealDisk, dir, self.ledger)?;
+        create_first_segment(&RealDisk, dir, self.ledger.unwrap_or_else(rand::random))?;
         Log::open(lock)
     }
 
     /// Visits the records that are left, in order.
     pub fn visit(&self, mut visit: impl FnMut(Found) -> Result<()>) -> Result<End> {
-        let (mut end, mut last, mut links) = (End::default(), 0, vec![blake3::hash(&self.ledger).into()]);
+        let (mut end, mut last, mut links) =
+            (End::default(), 0, Vec::from_iter(self.ledger.map(|id| blake3::hash(&id).into())));
         for &first in &self.firsts {
             let bytes = read(&self.dir, first)?;
             if let Some(header) = SegmentHeader::decode(&bytes) {
-                if header.ledger != self.ledger {
+                if Some(header.ledger) != self.ledger {
                     continue;
                 }
                 end = End { sequence: end.sequence.max(header.first.saturating_sub(1)), is_ragged: false };
             }
             links.truncate(2);
             links.extend(SegmentHeader::unchecked(&bytes).map(|header| header.link));
-            let batch_at = |offset| BatchHeader::decode(&bytes, &self.ledger, offset);
+            let batch_at = |offset| match &self.ledger {
+                Some(ledger) => BatchHeader::decode(&bytes, ledger, offset),
+                None => plausible_batch(&bytes, first, offset),
+            };
             let mut start = SegmentHeader::BYTES;
             end.is_ragged |= bytes.len() < start;
             while bytes.get(start..).is_some_and(|rest| !segment::is_zero(rest)) {
@@ -105,6 +115,14 @@ impl Salvage {
         }
         Ok(end)
     }
+}
+
+/// Without the ledger's id no checksum can be tested, so a batch has to fit between its neighbours instead.
+fn plausible_batch(bytes: &[u8], segment_first: u64, offset: usize) -> Option<BatchHeader> {
+    let batch = BatchHeader::unchecked(bytes, offset)?;
+    let end = offset + BatchHeader::BYTES + batch.length;
+    let is_followed = BatchHeader::unchecked(bytes, end).is_some() || segment::is_zero(bytes.get(end..)?);
+    (is_followed && batch.first.checked_sub(segment_first)? <= (offset / Stored::PREFIX_BYTES) as u64).then_some(batch)
 }
 
 /// Whether `stored` follows one of `links`, which then become those that the next record may follow. Of a bad record,

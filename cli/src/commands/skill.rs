@@ -5,7 +5,7 @@ use tianwen_proto::{
     Client, Context as _, Problem,
     json::to_json,
     text::{Word, short},
-    v1::{MoveKind, OverrideRequest, SkillRef, skill_history::Entry},
+    v1::{AddSkillRequest, MoveKind, OverrideRequest, SkillRef, skill_history::Entry},
 };
 use tianwen_runner::{
     folder::{Folder, State},
@@ -140,7 +140,11 @@ async fn add(context: &Context, project: &Project, client: &Client, path: &Path,
     let folder = Folder::at(client, SkillRef::new(&project.scope, &name), path);
     let pointer = folder.register().await?;
     let saved = match folder.state().await? {
-        State::InStep => None,
+        // A duplicate, unless a repair has lost this version's files.
+        State::InStep => {
+            let (skill, files) = (Some(folder.skill.clone()), Some(read.files));
+            client.add_skill(AddSkillRequest { skill, files, ..Default::default() }).await.map(|_| None)?
+        }
         State::Lagging | State::Edited(_) => Some(folder.propose(read.files, &pointer.version).await?),
     };
     // Declared, its folder follows the pointer.

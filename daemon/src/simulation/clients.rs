@@ -121,9 +121,6 @@ impl Clients {
         let mut racing: Vec<_> = (0..CLIENTS).collect();
         racing.shuffle(&mut self.rng);
         racing.truncate(self.rng.random_range(1..=CLIENTS));
-        // This one reads on another thread first, so its place in a batch would not follow from the seed.
-        let is_evaluate = |client: &usize| self.next[*client].iter().any(|next| matches!(next.call, Call::Evaluate(_)));
-        let racing = racing.iter().copied().find(is_evaluate).map_or(racing, |alone| vec![alone]);
 
         let mut sent = vec![];
         for &client in &racing {
@@ -133,7 +130,13 @@ impl Clients {
             sent.push((client, attempt, answer));
         }
         if sent.len() > 1 {
-            sent.iter_mut().for_each(|(.., answer)| _ = answer.as_mut().now_or_never());
+            // One after the other, since some read on another thread first, and the order must follow from the seed.
+            for (.., answer) in &mut sent {
+                let queued = service.engine.waiting_commands();
+                while answer.as_mut().now_or_never().is_none() && service.engine.waiting_commands() == queued {
+                    tokio::task::yield_now().await;
+                }
+            }
             service.engine.take_turn();
         }
         for (client, attempt, mut answer) in sent {
