@@ -16,4 +16,6 @@ fuzz_target!(|bytes: &[u8]| {
     });
 });
 
-fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| tianwen_fuzz::mutate_json(data, size, most, seed));
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    tianwen_fuzz::mutate_json(data, size, most, seed)
+});

@@ -13,4 +13,6 @@ fuzz_target!(|body: &[u8]| {
     }
 });
 
-fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| tianwen_fuzz::mutate_json(data, size, most, seed));
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    tianwen_fuzz::mutate_json(data, size, most, seed)
+});

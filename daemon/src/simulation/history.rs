@@ -23,6 +23,7 @@ pub struct History {
     receipts: HashMap<Vec<u8>, Receipt>,
     pointers: HashMap<String, Pointer>,
     runs: HashSet<String>,
+    finished: HashSet<String>,
     /// By job and position: who holds the unit and until when, and those that are settled.
     holders: HashMap<(String, u32), (String, i64)>,
     settled: HashSet<(String, u32)>,
@@ -84,8 +85,13 @@ impl History {
             Fact::RunBound(bound) => self.bind(bound.binding.unwrap(), bound.lease, tally),
             Fact::UnitFinished(finished) => {
                 let (unit, state) = ((finished.job_id, finished.position), finished.state.unwrap());
-                let (holder, expires_us) = self.holders.remove(&unit).unwrap_or_default();
-                assert!(holder == state.run_id && self.time_us < expires_us, "a result came from an expired lease");
+                if state.reused {
+                    assert!(self.finished.contains(&state.run_id), "a result is reused that never came");
+                } else {
+                    let (holder, expires_us) = self.holders.remove(&unit).unwrap_or_default();
+                    assert!(holder == state.run_id && self.time_us < expires_us, "a result came from an expired lease");
+                    self.finished.insert(holder);
+                }
                 if state.outcome() != Outcome::Unspecified {
                     self.settled.insert(unit);
                 }
