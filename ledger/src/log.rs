@@ -98,7 +98,7 @@ impl Log {
         }
         let segment = Segment::load(dir, firsts[firsts.len() - 1])?;
         let extent = segment.walk(Bodies::Skip, u64::MAX)?;
-        let epoch = extent.epoch + 1;
+        let epoch = extent.epoch.saturating_add(1);
         if let Some(fault) = &extent.torn {
             tracing::warn!("cutting an unfinished write ({fault})");
             let torn = &segment.bytes[extent.end..];

@@ -14,6 +14,9 @@ use crate::{
     format::{BatchHeader, BatchKind, FORMAT_VERSION, SegmentHeader, Stored, chain, encode_offsets},
 };
 
+/// No writer gets this far, and from below it no count overflows.
+const COUNT_LIMIT: u64 = 1 << 62;
+
 pub(crate) fn path(dir: &Path, first: u64) -> PathBuf {
     dir.join(format!("{first:020}.log"))
 }
@@ -60,8 +63,10 @@ impl Segment {
             Some(SegmentHeader { version, .. }) if version > FORMAT_VERSION => {
                 Err(Error::NewerFormat { path, version })
             }
-            Some(header) if header.first == first => Ok(Self { path, bytes, header }),
-            _ => Err(damaged(&path, 0, first, "the segment's header is wrong")),
+            Some(header) if header.first == first && (1..COUNT_LIMIT).contains(&first) => {
+                Ok(Self { path, bytes, header })
+            }
+            _ => Err(damaged(&path, 0, first.max(1), "the segment's header is wrong")),
         }
     }
 

@@ -146,6 +146,32 @@ fn a_newer_format_is_refused_untouched() {
 }
 
 #[test]
+fn numbers_at_the_edge_of_their_range_do_not_overflow() {
+    for (first, epoch, is_sound) in [(0, 0, false), (u64::MAX, 0, false), (1, u64::MAX, true)] {
+        let dir = tempdir().unwrap();
+        drop(open(dir.path()));
+        let path = segments(dir.path()).remove(0);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[28..36].copy_from_slice(&first.to_le_bytes());
+        bytes[68..76].copy_from_slice(&epoch.to_le_bytes());
+        let checksum = blake3::hash(&bytes[..84]);
+        bytes[84..92].copy_from_slice(&checksum.as_bytes()[..8]);
+        fs::remove_file(path).and_then(|()| fs::write(dir.path().join(format!("{first:020}.log")), bytes)).unwrap();
+
+        let appended = Log::open(Lock::take(dir.path()).unwrap()).and_then(|mut log| log.append(&[entry("next", "")]));
+        assert_eq!((appended.is_ok(), verify(dir.path(), None).unwrap().damage.is_none()), (is_sound, is_sound));
+    }
+}
+
+#[test]
+fn a_batch_of_which_only_the_header_fits_in_the_file_is_torn_and_no_seal() {
+    let dir = tempdir().unwrap();
+    open(dir.path()).append(&[entry("lost", "")]).unwrap();
+    fs::File::options().write(true).open(&segments(dir.path())[0]).unwrap().set_len(92 + 32).unwrap();
+    assert_eq!(open(dir.path()).head().sequence, 0);
+}
+
+#[test]
 fn a_second_writer_is_kept_out() {
     let dir = tempdir().unwrap();
     let log = open(dir.path());

@@ -155,7 +155,7 @@ impl Simulation {
     /// One process, from its start until it dies or is stopped.
     async fn live(&mut self, tally: &mut Tally) {
         let Some(engine) = self.recover(tally) else { return };
-        let service = Service::new(engine.clone(), Default::default());
+        let service = Service::new(engine.clone(), &self.home, Default::default()).unwrap();
         while !self.disk.has_failed() && !self.rng.random_bool(0.01) {
             // Mostly on by a moment, and now and then past every lease or backwards.
             let step = if self.rng.random_bool(0.03) { -60..60 } else { 0..2 };
