@@ -79,3 +79,26 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_fill_in_bulk_reads_back_what_it_has_flushed_meanwhile() {
+    const TEXTS: Table<String> = Table::new(2);
+    let dir = tempdir().unwrap();
+    let (index, filler) = (open(dir.path(), "one"), "x".repeat(10_000));
+    // The second fill begins with rows that it was not given itself.
+    for rounds in [0..3_000_u32, 3_000..3_010] {
+        let fill = |commit: &dyn Fn(_, _) -> tianwen_ledger::Result<()>| {
+            rounds.into_iter().try_for_each(|round| {
+                let mut view = index.view();
+                assert_eq!((view.get(&NUMBERS, round), view.get(&NUMBERS, round / 3).is_some()), (None, round > 0));
+                view.put(&NUMBERS, round, &round);
+                view.put(&TEXTS, round, &filler);
+                commit(view.finish()?, (u64::from(round) + 1, [1; 32]))
+            })
+        };
+        index.in_bulk(fill).unwrap();
+    }
+    assert!(index.view().scan(&NUMBERS, ()).eq(0..3_010));
+    drop(index);
+    assert!(open(dir.path(), "one").reached().0 > 1_000);
+}

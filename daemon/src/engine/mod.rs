@@ -34,8 +34,6 @@ use crate::state;
 /// The index is flushed in the background from this much on, and writers wait for it from four times as much. While
 /// sled takes a batch in, it needs many times the batch's size.
 const FLUSH_BYTES: usize = 512 << 10;
-/// When nothing else is going on, larger batches are worth their memory.
-const CATCH_UP_BYTES: usize = 16 << 20;
 /// Bounds a batch, and so how long its first command waits.
 const BATCH_COMMANDS: usize = 256;
 
@@ -262,11 +260,12 @@ impl Drop for WakeWriter<'_> {
 
 /// Folds the events that `index` lacks, up to `until`.
 pub fn catch_up(index: &Index, reader: &Reader, until: u64, bodies: Bodies) -> ledger::Result<()> {
-    reader.replay(index.reached().0, until, bodies, |stored| {
-        let mut view = index.view();
-        state::apply(&mut view, &decode(&stored)?);
-        let changes = view.finish()?;
-        if index.commit(changes, (stored.sequence, stored.link)) >= CATCH_UP_BYTES { index.flush() } else { Ok(()) }
+    index.in_bulk(|commit| {
+        reader.replay(index.reached().0, until, bodies, |stored| {
+            let mut view = index.view();
+            state::apply(&mut view, &decode(&stored)?);
+            commit(view.finish()?, (stored.sequence, stored.link))
+        })
     })
 }
 

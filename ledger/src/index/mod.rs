@@ -5,6 +5,7 @@
 //! that it brings the index up to. While the disk is nearly full they stay in memory, because sled cannot even be read
 //! once a write of its own has failed.
 
+mod bulk;
 mod key;
 mod view;
 
@@ -51,6 +52,8 @@ struct Overlay {
     /// On its way into sled.
     flushing: Arc<Changes>,
     reached: Reached,
+    /// Of every key, while an index that began empty is filled.
+    keys: Option<bulk::KeyFilter>,
 }
 
 impl Index {

@@ -62,6 +62,7 @@ impl<'a> View<'a> {
         let key = table.key(key);
         match self.layers().into_iter().find_map(|layer| layer.get(&key)) {
             Some(value) => self.decode(value.as_ref()?),
+            None if self.overlay.keys.as_ref().is_some_and(|keys| keys.lacks(&key)) => None,
             None => self.decode(&self.note(self.index.db.get()?.get(&key))??),
         }
     }
