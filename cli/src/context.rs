@@ -18,7 +18,8 @@ pub struct Context {
     pub json: bool,
     /// `TIANWEN_ADDR`, if it is set.
     pub remote: Option<String>,
-    at: Option<Moment>,
+    /// `--at`, if it was given.
+    pub at: Option<Moment>,
     /// The daemon that this command talked to, and the event that `at` means there.
     reached: OnceLock<Client>,
     at_sequence: OnceCell<u64>,

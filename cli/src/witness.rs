@@ -26,7 +26,7 @@ pub struct Kept {
 
 impl Kept {
     pub fn read(path: &Path) -> Result<Self> {
-        let note = format!("{}\n", source::read(path)?.trim());
+        let note: String = source::read(path)?.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect();
         let checkpoint = Note::parse(&note).and_then(|note| Checkpoint::parse(note.text)).ok_or_else(|| {
             Problem::input(format!("{} is no signed checkpoint", path.display()))
                 .hint("write one: tianwen audit checkpoint --out FILE")

@@ -33,7 +33,7 @@ impl Args {
         let mut skills = vec![];
         for name in names {
             skills.push(match pointers.iter().find(|pointer| pointer.name == *name) {
-                Some(pointer) => standing(&client, &project, pointer.clone()).await?,
+                Some(pointer) => standing(&client, context.at.is_none().then_some(&project), pointer.clone()).await?,
                 None => {
                     let pointer = Pointer { scope: project.scope.clone(), name: name.clone(), ..Pointer::default() };
                     Standing { pointer, folder: "unregistered", next: String::new() }
@@ -65,11 +65,13 @@ impl Args {
     }
 }
 
-async fn standing(client: &Client, project: &Project, pointer: Pointer) -> Result<Standing> {
+/// The past has no `project`: what its folders held then is unknown.
+async fn standing(client: &Client, project: Option<&Project>, pointer: Pointer) -> Result<Standing> {
     let (name, skill) = (&pointer.name, SkillRef::new(&pointer.scope, &pointer.name));
-    let (folder, mut next) = match Folder::new(client, project, name) {
-        Err(_) => ("undeclared", String::new()),
-        Ok(folder) => match folder.state().await {
+    let (folder, mut next) = match project.map(|project| Folder::new(client, project, name)) {
+        None => ("", String::new()),
+        Some(Err(_)) => ("undeclared", String::new()),
+        Some(Ok(folder)) => match folder.state().await {
             Ok(State::InStep) => ("in-step", String::new()),
             Ok(State::Lagging) => ("lagging", format!("it lags behind the pointer: tianwen skill sync {name}")),
             Ok(State::Edited(_)) => ("edited", format!("the edit is unevaluated: tianwen improve {name}")),

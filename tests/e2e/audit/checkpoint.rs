@@ -50,7 +50,7 @@ fn a_checkpoint_is_read_as_people_save_it_and_not_once_it_was_changed() {
     work(&world, 1);
     let note = world.run(&["audit", "checkpoint"]).exits(0).stdout;
     let utf16 = format!("\u{feff}{note}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in [note.replace('\n', "\r\n").into_bytes(), note.trim().into(), utf16] {
+    for saved in [note.replace('\n', " \r\n").into_bytes(), note.trim().into(), utf16] {
         world.write("kept", saved);
         world.run(AGAINST).exits(0);
     }

@@ -39,6 +39,7 @@ async fn a_view_of_the_past_is_what_it_showed_then() {
         format!("{promoted} 2")
     );
 
+    assert_eq!(pick(&world.json(&["status", "--at", &promoted]), "skills/0/revision skills/0/next"), "2 ");
     world.run(&["why", "desk", "--at", "1"]).exits(2).says("no Skill");
     world.run(&["stats", "--at", "99999"]).exits(2).says("no event 99999");
     world.run(&["stats", "--at", "2001-01-01"]).exits(2).says("began later");
