@@ -1,19 +1,20 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-use heck::ToSnakeCase;
-use protox::{prost::Message, prost_reflect::DescriptorPool};
+use heck::{ToSnakeCase, ToUpperCamelCase};
+use protox::{Compiler, prost_reflect::DescriptorPool};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tianwen");
     let mut files = fs::read_dir("tianwen/v1")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
-    let descriptors = protox::compile(files, ["."])?;
+    let mut compiler = Compiler::new(["."])?;
+    compiler.include_imports(true).include_source_info(true).open_files(files)?;
+    let (descriptors, pool) = (compiler.file_descriptor_set(), compiler.descriptor_pool());
 
-    let mut for_reflection = descriptors.clone();
-    for_reflection.file.iter_mut().for_each(|file| file.source_code_info = None);
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("descriptors.bin"), for_reflection.encode_to_vec())?;
-    fs::write(out.join("calls.rs"), calls(&DescriptorPool::from_file_descriptor_set(for_reflection)?))?;
+    fs::write(out.join("descriptors.bin"), compiler.include_source_info(false).encode_file_descriptor_set())?;
+    fs::write(out.join("calls.rs"), calls(&pool))?;
+    fs::write(out.join("needs.rs"), needs(&pool).ok_or("roles.proto has changed")?)?;
 
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
@@ -51,4 +52,26 @@ fn calls(pool: &DescriptorPool) -> String {
         );
     }
     code + "}"
+}
+
+/// The options of each call, so that the daemon reads no descriptor to check a token.
+fn needs(pool: &DescriptorPool) -> Option<String> {
+    let least = pool.get_extension_by_name("tianwen.v1.least")?;
+    let every_scope = pool.get_extension_by_name("tianwen.v1.every_scope")?;
+    let mut code = String::from("fn declared(path: &str) -> Option<Needs> { Some(match path {");
+    for method in pool.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
+        let (options, mut roles) = (method.options(), String::new());
+        for role in options.get_extension(&least).as_list()? {
+            let role = least.kind().as_enum()?.get_value(role.as_enum_number()?)?;
+            roles += &format!("TokenRole::{},", role.name().to_upper_camel_case());
+        }
+        code += &format!(
+            "\"/{}/{}\" => Needs {{ declared: &[{roles}], every_scope: {}, is_stream: {} }},\n",
+            method.parent_service().full_name(),
+            method.name(),
+            options.get_extension(&every_scope).as_bool()?,
+            method.is_server_streaming(),
+        );
+    }
+    Some(code + "_ => return None }) }")
 }

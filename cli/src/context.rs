@@ -61,10 +61,12 @@ impl Context {
 
     /// Connects, and starts the local daemon if none runs.
     pub async fn connect(&self) -> Result<Client> {
-        let Some(address) = &self.remote else { return launch::connect(&self.home).await };
-        let token =
-            env::var("TIANWEN_TOKEN").map_err(|_| Problem::input("TIANWEN_ADDR is set, and TIANWEN_TOKEN is not"))?;
-        Client::remote(address, &token).await
+        match (&self.remote, env::var("TIANWEN_TOKEN").ok().filter(|token| !token.is_empty())) {
+            (None, None) => launch::connect(&self.home).await,
+            (None, Some(token)) => launch::connect(&self.home).await?.with_token(&token),
+            (Some(address), Some(token)) => Client::remote(address, &token).await,
+            (Some(_), None) => Err(Problem::input("TIANWEN_ADDR is set, and TIANWEN_TOKEN is not")),
+        }
     }
 
     /// The project around the working folder, or that folder alone.

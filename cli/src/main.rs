@@ -54,7 +54,7 @@ fn main() {
             match problem.fault {
                 _ if problem.reason == "interrupted" => 130,
                 Fault::Refused | Fault::Conflict => 1,
-                Fault::Input | Fault::NotFound | Fault::Unauthenticated => 2,
+                Fault::Input | Fault::NotFound | Fault::Unauthenticated | Fault::Forbidden => 2,
                 Fault::Unavailable | Fault::Broken => 3,
             }
         }

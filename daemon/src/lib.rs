@@ -3,6 +3,7 @@
 //! Each domain folder has the same three parts. `rules` turn state and a command into events or a refusal, and touch
 //! no clock, disk or network. `view` folds events into tables and never decides. `service` is the gRPC surface.
 
+mod access;
 mod audit;
 mod engine;
 mod evaluation;
@@ -25,4 +26,4 @@ mod work;
 
 pub use audit::{bundle, mismatch, verify_stopped};
 pub use evaluation::{gate, verdict};
-pub use server::{Options, Server, is_running};
+pub use server::{Options, Server, Tls, is_running};

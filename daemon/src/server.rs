@@ -1,11 +1,12 @@
 //! A daemon's life: open the home, listen, serve, seal.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
+    fs::{self, Permissions},
+    io,
     net::SocketAddr,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
-    path::Path,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,9 +14,8 @@ use futures::{FutureExt, future::FusedFuture};
 use tempfile::TempDir;
 use tianwen_ledger::Lock;
 use tianwen_proto::{
-    Context, DESCRIPTORS, Fault, Home, Problem, Result,
+    Context, DESCRIPTORS, Home, Problem, Result,
     limits::MESSAGE_BYTES,
-    new_key,
     v1::{self, DaemonStatus, Empty},
 };
 use tokio::{
@@ -25,12 +25,13 @@ use tokio::{
 };
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{
-    Request, Status,
-    service::{InterceptorLayer, Routes},
-    transport::server::TcpIncoming,
+    Request,
+    service::Routes,
+    transport::{self, Identity, ServerTlsConfig, server::TcpIncoming},
 };
 
 use crate::{
+    access::{Guard, caller, owner_token},
     engine::Engine,
     history::past,
     otlp,
@@ -45,22 +46,34 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// Serves gRPC on this loopback address too.
+    /// Serves gRPC on this address too. Off loopback that needs `tls`.
     pub listen: Option<SocketAddr>,
+    pub tls: Option<Tls>,
+    /// Takes no OTLP without a token, even on loopback.
+    pub require_token: bool,
     /// Lets the system pick OTLP's ports, even if the standard ones are free.
     pub ephemeral_ports: bool,
     /// Marks a new ledger as a demo's. Its daemon receives no OTLP.
     pub scratch: bool,
 }
 
+/// PEM files.
+#[derive(Clone)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
 /// A daemon that holds its ledger and its sockets. Calls wait until it [`serve`](Server::serve)s.
 pub struct Server {
     home: Home,
     service: Service,
-    token: String,
+    guard: Arc<Guard>,
+    receiver: Arc<otlp::Receiver>,
     socket: UnixListener,
     socket_dir: Option<TempDir>,
     tcp: Option<TcpListener>,
+    tcp_transport: transport::Server,
     otlp: Vec<TcpListener>,
 }
 
@@ -71,12 +84,13 @@ pub fn is_running(home: &Home) -> bool {
 
 impl Server {
     pub async fn open(home: &Home, options: &Options) -> Result<Self> {
-        if let Some(address) = options.listen.filter(|address| !address.ip().is_loopback()) {
+        if let Some(address) = options.listen.filter(|address| !address.ip().is_loopback() && options.tls.is_none()) {
             return Err(Problem::input(format!(
                 "{address} is no loopback address, and the token would travel unencrypted"
             ))
-            .hint("listen on 127.0.0.1, and reach it through a tunnel"));
+            .hint("add --tls-cert and --tls-key, or listen on 127.0.0.1"));
         }
+        let tcp_transport = transport(options.tls.as_ref())?;
         let place = home.path().display();
         home.create()?;
         let engine = Engine::open(home, options.scratch)?;
@@ -84,7 +98,7 @@ impl Server {
         for folder in [home.ledger(), home.index()] {
             fs::set_permissions(folder, Permissions::from_mode(0o700)).or_broken(&place)?;
         }
-        let token = token(home).or_broken(home.token().display())?;
+        let guard = Guard::new(engine.clone(), &owner_token(home).or_broken(home.token().display())?);
         let tcp = match options.listen {
             Some(address) => Some(TcpListener::bind(address).await.or_input(format!("cannot listen on {address}"))?),
             None => None,
@@ -96,19 +110,22 @@ impl Server {
             otlp.extend(listener.inspect_err(|error| tracing::warn!("cannot receive OTLP: {error}")));
         }
         let (socket, socket_dir) = bind_socket(home).or_broken(home.socket().display())?;
+        let scheme = if options.tls.is_some() { "https://" } else { "" };
         let status = DaemonStatus {
             pid: std::process::id(),
             version: tianwen_proto::VERSION.to_owned(),
             api: tianwen_proto::api_digest(),
             home: place.to_string(),
             socket: fs::read_link(home.socket()).unwrap_or(home.socket()).display().to_string(),
-            grpc: tcp.iter().flat_map(TcpListener::local_addr).map(|address| address.to_string()).collect(),
+            grpc: tcp.iter().flat_map(TcpListener::local_addr).map(|address| format!("{scheme}{address}")).collect(),
+            require_token: options.require_token,
             otlp_grpc: otlp::url(otlp.first(), ""),
             otlp_http: otlp::url(otlp.last(), "/v1/traces"),
             ..DaemonStatus::default()
         };
         let service = Service::new(engine, home, status)?;
-        Ok(Self { home: home.clone(), service, token, socket, socket_dir, tcp, otlp })
+        let receiver = otlp::Receiver::new(service.clone(), guard.clone(), options.require_token);
+        Ok(Self { home: home.clone(), service, guard, receiver, socket, socket_dir, tcp, tcp_transport, otlp })
     }
 
     /// Serves until `stop` completes, a client asks to stop, or the home is removed.
@@ -120,21 +137,18 @@ impl Server {
             async move { _ = stopping.wait_for(|stopping| *stopping).await }
         };
         let routes = past::beside(routes(&self.service).await?, &self.service);
-        let expected = blake3::hash(format!("Bearer {}", self.token).as_bytes());
-        let mut builder = tonic::transport::Server::builder()
-            .http2_keepalive_interval(Some(KEEPALIVE))
-            .layer(InterceptorLayer::new(move |request| authenticate(request, expected)));
-
+        let routes = self.guard.before(self.receiver.beside(routes));
         let mut listeners = JoinSet::new();
         let local = UnixListenerStream::new(self.socket);
-        listeners.spawn(builder.add_routes(routes.clone()).serve_with_incoming_shutdown(local, stopping()));
+        listeners.spawn(transport(None)?.add_routes(routes.clone()).serve_with_incoming_shutdown(local, stopping()));
         if let Some(tcp) = self.tcp {
             let incoming = TcpIncoming::from(tcp).with_nodelay(Some(true));
-            listeners.spawn(builder.add_routes(routes).serve_with_incoming_shutdown(incoming, stopping()));
+            listeners.spawn(
+                self.tcp_transport.clone().add_routes(routes).serve_with_incoming_shutdown(incoming, stopping()),
+            );
         }
-        let receiver = otlp::Receiver::new(self.service.clone(), expected);
         for listener in self.otlp {
-            listeners.spawn(receiver.clone().serve(listener, stopping()).map(Ok));
+            listeners.spawn(self.receiver.clone().serve(listener, stopping()).map(Ok));
         }
         let (flushed, socket) = (engine.clone(), self.home.socket());
         let mut upkeep = tokio::task::spawn_blocking(move || keep_flushing(&flushed, &socket)).fuse();
@@ -155,6 +169,17 @@ impl Server {
         }
         engine.close(writer)
     }
+}
+
+fn transport(tls: Option<&Tls>) -> Result<transport::Server> {
+    let plain = transport::Server::builder().http2_keepalive_interval(Some(KEEPALIVE));
+    let Some(Tls { certificate, key }) = tls else { return Ok(plain) };
+    let read = |path: &Path| fs::read(path).or_input(path.display());
+    let config = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
+    plain.tls_config(config).map_err(|_| {
+        Problem::input(format!("{} and {} are not a certificate and its key", certificate.display(), key.display()))
+            .hint("both are PEM files, and the key has no passphrase")
+    })
 }
 
 /// Until the daemon stops or its home is removed. It keeps to one thread, since sled leaves much garbage on each.
@@ -182,6 +207,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         )*};
     }
     add!(
+        access_server::AccessServer,
         audit_server::AuditServer,
         daemon_server::DaemonServer,
         evaluations_server::EvaluationsServer,
@@ -200,33 +226,6 @@ pub async fn routes(service: &Service) -> Result<Routes> {
     Ok(routes.prepare())
 }
 
-/// Compares digests, which takes the same time however much of the token is right.
-fn authenticate(request: Request<()>, expected: blake3::Hash) -> Result<Request<()>, Status> {
-    match request.metadata().get("authorization").is_some_and(|given| blake3::hash(given.as_bytes()) == expected) {
-        true => Ok(request),
-        false => Err(Problem::new(Fault::Unauthenticated, "the token is missing or wrong")
-            .hint(
-                "send `authorization: Bearer TOKEN` (or set TIANWEN_TOKEN), with the file `token` of the daemon's home",
-            )
-            .into()),
-    }
-}
-
-fn token(home: &Home) -> io::Result<String> {
-    if let Some(token) = fs::read_to_string(home.token()).ok().filter(|token| !token.trim().is_empty()) {
-        return Ok(token.trim().to_owned());
-    }
-    let token = format!("tw_{}", new_key());
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(home.token())?
-        .write_all(token.as_bytes())?;
-    Ok(token)
-}
-
 /// The ledger's lock is held, so a socket that is there already is a dead daemon's.
 fn bind_socket(home: &Home) -> io::Result<(UnixListener, Option<TempDir>)> {
     _ = fs::remove_file(home.socket());
@@ -243,7 +242,9 @@ fn bind_socket(home: &Home) -> io::Result<(UnixListener, Option<TempDir>)> {
 #[tonic::async_trait]
 impl v1::daemon_server::Daemon for Service {
     async fn get_status(&self, _: Request<Empty>) -> Reply<DaemonStatus> {
-        let (events, otlp_notices) = (*self.engine.head.borrow(), self.notices.all());
+        let events = *self.engine.head.borrow();
+        // They name scopes.
+        let otlp_notices = if caller().scopes.is_none() { self.notices.all() } else { vec![] };
         let write_failure = self.engine.write_failure.lock().iter().map(Problem::to_string).collect();
         reply(Ok(DaemonStatus { events, otlp_notices, write_failure, ..(*self.status).clone() }))
     }

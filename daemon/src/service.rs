@@ -11,14 +11,12 @@ use tianwen_proto::{
 use tonic::{Request, Response, Status};
 
 use crate::{
+    access::caller,
     audit::Notary,
     engine::{Engine, Tx},
     otlp::Notices,
     work::Attendance,
 };
-
-/// The holder of the home's token.
-pub const OWNER: &str = "owner";
 
 pub type Reply<T> = Result<Response<T>, Status>;
 
@@ -59,7 +57,7 @@ impl Service {
         identity: v1::Request,
         rule: impl FnOnce(&mut Tx) -> Result<Receipt> + Send + 'static,
     ) -> Reply<Receipt> {
-        reply(self.engine.write(OWNER, move |tx| tx.once(identity, rule)).await)
+        reply(self.engine.write(move |tx| tx.once(identity, rule)).await)
     }
 
     /// The digests by which a retry of `request` is recognised.
@@ -87,8 +85,8 @@ impl Service {
         &self,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let engine = self.engine.clone();
-        tokio::task::spawn_blocking(move || work(&engine)).await.or_broken("a query failed")?
+        let (engine, caller) = (self.engine.clone(), caller());
+        tokio::task::spawn_blocking(move || caller.does(|| work(&engine))).await.or_broken("a query failed")?
     }
 }
 

@@ -3,7 +3,8 @@
 //! [`apply`] gets envelopes only, so erasing a body can never change the state. It decides nothing, so a release
 //! with other rules replays an old ledger to the same history.
 //!
-//! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals.
+//! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals,
+//! 140 access. A table whose rows belong to a scope is guarded.
 
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::{
@@ -11,10 +12,10 @@ use tianwen_proto::{
     v1::{Receipt, Record, Request, Stats, event::Fact},
 };
 
-use crate::{evaluation, goals, learning, release, runs, tickets, work};
+use crate::{access, evaluation, goals, learning, release, runs, tickets, work};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 
 /// By the idempotency key's digest: the content's digest, and the first answer.
 pub const REQUESTS: Table<(Vec<u8>, Receipt)> = Table::new(1);
@@ -41,6 +42,7 @@ pub fn apply(view: &mut View, record: &Record) {
     if let Fact::LedgerStarted(started) = fact {
         view.put(&IS_SCRATCH, (), &started.scratch);
     }
+    access::view::apply(view, fact, at);
     runs::view::apply(view, fact, at);
     tickets::view::apply(view, fact, at);
     learning::view::apply(view, fact, at);

@@ -1,6 +1,6 @@
 //! A connection to a daemon. Each unary call is a method, such as `client.get_run("run-3f9a")`.
 
-use std::{fs, io, sync::Arc};
+use std::{env, error::Error, fs, io, iter, net::IpAddr, sync::Arc};
 
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
@@ -12,7 +12,7 @@ use tonic::{
     codegen::http::uri::PathAndQuery,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 use tonic_prost::ProstCodec;
 
@@ -74,20 +74,42 @@ impl Client {
         Self::new(channel, &fs::read_to_string(home.token()).or_broken(home.token().display())?)
     }
 
-    /// Connects to `address`, which is `HOST:PORT` or a URL.
+    /// Connects to `address`, which is `HOST:PORT` or a URL. Off loopback it speaks TLS, and trusts the system's
+    /// authorities, or else those in the PEM file that `TIANWEN_CA_CERT` names.
     pub async fn remote(address: &str, token: &str) -> Result<Self> {
-        let url = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-        let endpoint = Endpoint::from_shared(url).or_input(format!("`{address}` is no address"))?;
-        let channel = endpoint.connect().await;
-        Self::new(
-            channel.map_err(|_| Problem::new(Fault::Unavailable, format!("no daemon answers at {address}")))?,
-            token,
-        )
+        let parse = |url: String| Endpoint::from_shared(url).or_input(format!("`{address}` is no address"));
+        let is_url = address.contains("://");
+        let mut endpoint = parse(if is_url { address.to_owned() } else { format!("http://{address}") })?;
+        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
+        let is_near = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        if !is_url && !is_near {
+            endpoint = parse(format!("https://{address}"))?;
+        }
+        if endpoint.uri().scheme_str() == Some("https") {
+            endpoint = endpoint.tls_config(trust()?.domain_name(host)).or_input("cannot set up TLS")?;
+        } else if !is_near {
+            let message = format!("{address} is no loopback address, and the token would travel unencrypted");
+            return Err(Problem::input(message).hint("write https:// instead"));
+        }
+        let channel = endpoint.connect().await.map_err(|error| {
+            let cause = iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
+            let message = format!("no daemon answers at {address}: {}", cause.unwrap_or(&error));
+            let is_distrusted = message.contains("certificate");
+            let hint = if is_distrusted { "TIANWEN_CA_CERT names the PEM file of a private authority" } else { "" };
+            Problem::new(Fault::Unavailable, message).hint(hint)
+        })?;
+        Self::new(channel, token)
     }
 
     fn new(channel: Channel, token: &str) -> Result<Self> {
         let header = format!("Bearer {}", token.trim()).parse().or_input("the token is not plain text")?;
         Ok(Self { channel, bearer: Bearer { token: header, at: None }, revive: None })
+    }
+
+    /// The same connection, as someone else.
+    pub fn with_token(self, token: &str) -> Result<Self> {
+        let bearer = Bearer { at: self.bearer.at, ..Self::new(self.channel.clone(), token)?.bearer };
+        Ok(Self { bearer, ..self })
     }
 
     /// A call that finds the daemon gone runs `revive` and is sent again, which its idempotency key makes safe.
@@ -139,6 +161,14 @@ impl Client {
             .await?
             .into_inner())
     }
+}
+
+fn trust() -> Result<ClientTlsConfig> {
+    let Some(path) = env::var_os("TIANWEN_CA_CERT").filter(|path| !path.is_empty()) else {
+        return Ok(ClientTlsConfig::new().with_native_roots());
+    };
+    let pem = fs::read(&path).or_input(format!("TIANWEN_CA_CERT: {}", path.display()))?;
+    Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
 }
 
 /// An idempotency key for a write that is meant to happen once.

@@ -1,5 +1,6 @@
 //! What the daemon and its clients agree on: the `tianwen.v1` messages, a client, and the one error type.
 
+pub mod access;
 mod client;
 pub mod goal;
 mod home;

@@ -27,13 +27,15 @@ pub struct Outline<'a> {
     /// Such as `run-bound`. Empty for one that this release does not know.
     pub kind: &'static str,
     pub mentions: Vec<Mention<'a>>,
+    /// The first that it names, outside any list.
+    pub scope: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Mention<'a> {
     pub id: &'a str,
     pub field: &'static str,
-    is_listed: bool,
+    pub is_listed: bool,
 }
 
 impl<'a> Outline<'a> {
@@ -45,7 +47,7 @@ impl<'a> Outline<'a> {
                 outline.actor = str::from_utf8(bytes).unwrap_or_default();
             } else if let Some(fact) = FACTS.iter().find(|fact| fact.number == number) {
                 outline.kind = &fact.name;
-                fact.gather(bytes, false, &mut outline.mentions);
+                fact.gather(bytes, false, &mut outline);
             }
         }
         outline
@@ -84,6 +86,7 @@ struct Field {
     name: String,
     is_list: bool,
     is_text: bool,
+    is_scope: bool,
     /// Only those that can lead to an id, so that most of a large event is passed over.
     inner: Vec<Self>,
 }
@@ -99,15 +102,20 @@ impl Field {
             name: field.name().to_owned(),
             is_list: field.is_list() || field.is_map(),
             is_text: field.kind() == Kind::String && !NAMES.contains(&field.name()),
-            inner: inner.into_iter().filter(|one| one.is_text || !one.inner.is_empty()).collect(),
+            is_scope: field.kind() == Kind::String && field.name() == "scope",
+            inner: inner.into_iter().filter(|one| one.is_text || one.is_scope || !one.inner.is_empty()).collect(),
         }
     }
 
-    fn gather<'a>(&'static self, bytes: &'a [u8], is_listed: bool, found: &mut Vec<Mention<'a>>) {
+    fn gather<'a>(&'static self, bytes: &'a [u8], is_listed: bool, found: &mut Outline<'a>) {
         let is_listed = is_listed || self.is_list;
+        if self.is_scope {
+            found.scope = found.scope.or(str::from_utf8(bytes).ok().filter(|_| !is_listed));
+            return;
+        }
         if self.is_text {
             let id = str::from_utf8(bytes).ok().filter(|text| is_id(text));
-            return found.extend(id.map(|id| Mention { id, field: &self.name, is_listed }));
+            return found.mentions.extend(id.map(|id| Mention { id, field: &self.name, is_listed }));
         }
         for (number, bytes) in parts(bytes) {
             if let Some(field) = self.inner.iter().find(|field| field.number == number) {

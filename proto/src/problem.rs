@@ -29,17 +29,20 @@ pub enum Fault {
     /// Another write came first.
     Conflict,
     Unauthenticated,
+    /// The token is good, but not for this.
+    Forbidden,
     /// The daemon was not reached, or went away. The call may be repeated.
     Unavailable,
     Broken,
 }
 
-const CODES: [(Fault, Code); 7] = [
+const CODES: [(Fault, Code); 8] = [
     (Fault::Input, Code::InvalidArgument),
     (Fault::NotFound, Code::NotFound),
     (Fault::Refused, Code::FailedPrecondition),
     (Fault::Conflict, Code::Aborted),
     (Fault::Unauthenticated, Code::Unauthenticated),
+    (Fault::Forbidden, Code::PermissionDenied),
     (Fault::Unavailable, Code::Unavailable),
     (Fault::Broken, Code::Internal),
 ];
@@ -59,6 +62,10 @@ impl Problem {
 
     pub fn refused(reason: &str, message: impl Display) -> Self {
         Self::new(Fault::Refused, message).reason(reason)
+    }
+
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(Fault::Forbidden, message).reason("forbidden").hint("an admin can make another: tianwen token issue")
     }
 
     pub fn broken(message: impl Display) -> Self {

@@ -101,6 +101,7 @@ words!(
     v1::TaskStatus,
     v1::TaskType,
     v1::TicketStatus,
+    v1::TokenRole,
     v1::Verdict
 );
 

@@ -4,6 +4,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod access;
 mod acp;
 mod audit;
 mod bad_input;

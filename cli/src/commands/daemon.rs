@@ -1,7 +1,11 @@
-use std::net::SocketAddr;
+use std::{
+    io,
+    net::SocketAddr,
+    path::{self, PathBuf},
+};
 
 use serde_json::json;
-use tianwen_daemon::{Options, Server};
+use tianwen_daemon::{Options, Server, Tls};
 use tianwen_proto::{
     Client, Fault, Problem,
     json::to_json,
@@ -45,18 +49,57 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Ports {
-    /// Serve gRPC on this loopback address too
+    /// Serve gRPC on this address too. Off loopback that needs TLS
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// The certificate chain for that address, as PEM
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "listen"], value_parser = absolute)]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = absolute)]
+    tls_key: Option<PathBuf>,
+    /// Take no OTLP without a token, even on loopback
+    #[arg(long, env = "TIANWEN_REQUIRE_TOKEN")]
+    require_token: bool,
     /// Let the system choose every port, and serve gRPC on TCP too
     #[arg(long, env = "TIANWEN_EPHEMERAL_PORTS")]
     ephemeral_ports: bool,
 }
 
+/// The daemon runs in another folder.
+fn absolute(typed: &str) -> io::Result<PathBuf> {
+    path::absolute(typed)
+}
+
 impl Ports {
     fn arguments(&self) -> Vec<String> {
-        let listen = self.listen.map(|address| format!("--listen={address}"));
-        listen.into_iter().chain(self.ephemeral_ports.then(|| "--ephemeral-ports".to_owned())).collect()
+        let arguments = [
+            self.listen.map(|address| format!("--listen={address}")),
+            self.tls_cert.as_ref().map(|path| format!("--tls-cert={}", path.display())),
+            self.tls_key.as_ref().map(|path| format!("--tls-key={}", path.display())),
+            self.require_token.then(|| "--require-token".to_owned()),
+            self.ephemeral_ports.then(|| "--ephemeral-ports".to_owned()),
+        ];
+        arguments.into_iter().flatten().collect()
+    }
+
+    fn options(self, scratch: bool) -> Options {
+        let Self { listen, tls_cert, tls_key, require_token, ephemeral_ports } = self;
+        let listen = listen.or(ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
+        let tls = tls_cert.zip(tls_key).map(|(certificate, key)| Tls { certificate, key });
+        Options { listen, tls, require_token, ephemeral_ports, scratch }
+    }
+
+    /// A daemon that ran already may be less careful than was asked.
+    fn are_those_of(&self, status: &DaemonStatus) -> bool {
+        let address = status.grpc.trim_start_matches("https://");
+        let is_there = |wanted: SocketAddr| {
+            let has_tls = address != status.grpc;
+            !address.is_empty()
+                && (wanted.port() == 0 || wanted.to_string() == address)
+                && has_tls == self.tls_cert.is_some()
+        };
+        self.listen.is_none_or(is_there) && (status.require_token || !self.require_token)
     }
 }
 
@@ -66,10 +109,8 @@ impl Command {
         match self {
             Self::Start(ports) => {
                 let status = launch::start(home, &ports.arguments()).await?.get_status(()).await?;
-                if ports.listen.is_some_and(|wanted| {
-                    status.grpc.is_empty() || (wanted.port() != 0 && wanted.to_string() != status.grpc)
-                }) {
-                    return Err(Problem::refused("running", "the daemon runs already, and not on that address")
+                if !ports.are_those_of(&status) {
+                    return Err(Problem::refused("running", "the daemon runs already, with other options")
                         .hint("stop it first: tianwen daemon stop"));
                 }
                 show(context, &status)
@@ -119,9 +160,7 @@ impl Command {
                 }
                 // Reporting that the log cannot be written, as on a full disk, would panic.
                 tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false).init();
-                let listen = ports.listen.or(ports.ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
-                let server =
-                    Server::open(home, &Options { listen, ephemeral_ports: ports.ephemeral_ports, scratch }).await?;
+                let server = Server::open(home, &ports.options(scratch)).await?;
                 out::say(if announce { launch::READY } else { "" });
                 let stop = async {
                     let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());

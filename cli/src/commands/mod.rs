@@ -18,6 +18,7 @@ mod improve;
 mod inbox;
 mod init;
 mod model;
+mod policy;
 mod provider;
 mod rollback;
 mod run;
@@ -27,6 +28,7 @@ mod skill;
 mod stats;
 mod status;
 mod ticket;
+mod token;
 mod why;
 
 use tianwen_proto::v1::MoveKind;
@@ -81,6 +83,9 @@ pub enum Command {
     Candidate(candidate::Command),
     #[command(subcommand)]
     Authorization(authorization::Command),
+    #[command(subcommand)]
+    Token(token::Command),
+    Policy(policy::Args),
     Gate(gate::Args),
     Stats(stats::Args),
     #[command(subcommand)]
@@ -131,6 +136,8 @@ impl Command {
             Self::Skill(command) => command.run(context).await,
             Self::Candidate(command) => command.run(context).await,
             Self::Authorization(command) => command.run(context).await,
+            Self::Token(command) => command.run(context).await,
+            Self::Policy(args) => args.run(context).await,
             Self::Gate(args) => args.run(context),
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,

@@ -13,6 +13,7 @@ use tianwen_proto::{
 use tonic::Status;
 
 use crate::{
+    access::view::sees_event,
     engine::{self, Engine, problem},
     history::last_before,
     service::Service,
@@ -68,7 +69,8 @@ fn stride(engine: &Engine, filter: &EventFilter, after: u64, until: u64) -> (Vec
     let (mut records, mut bytes) = (vec![], 0);
     for envelope in engine.reader.envelopes(after, until) {
         let Ok(envelope) = envelope.map_err(|error| records.push(Err(problem(error)))) else { break };
-        if passes(filter, &envelope) {
+        let is_seen = || engine.read(|view| Ok(sees_event(view, envelope.facts()))) == Ok(true);
+        if passes(filter, &envelope) && is_seen() {
             records.push(engine::decode_envelope(&envelope));
         }
         bytes += envelope.bytes.len();

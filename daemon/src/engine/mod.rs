@@ -29,7 +29,10 @@ use tokio::sync::{oneshot, watch};
 pub use tx::{Tx, pack};
 use writer::{Command, Writer};
 
-use crate::state;
+use crate::{
+    access::{DAEMON, caller},
+    state,
+};
 
 /// The index is flushed in the background from this much on, and writers wait for it from four times as much. While
 /// sled takes a batch in, it needs many times the batch's size.
@@ -72,7 +75,8 @@ impl Engine {
         let log = Lock::take(&home.ledger()).and_then(|lock| Log::open_on(around.disk.clone(), lock));
         let mut log = log.map_err(problem)?.with_segment_bytes(around.segment_bytes);
         if log.head().sequence == 0 {
-            let event = Event { fact: Some(Fact::LedgerStarted(LedgerStarted { scratch })), ..Event::default() };
+            let fact = Some(Fact::LedgerStarted(LedgerStarted { scratch }));
+            let event = Event { actor: DAEMON.to_owned(), request: None, fact };
             let body = pack(&Body { key: around.chance.random::<[u8; 32]>().into(), ..Body::default() });
             log.append(&[ledger::Entry { time_us: (around.clock)(), facts: event.encode_to_vec(), body: Some(body) }])
                 .map_err(problem)?;
@@ -137,10 +141,9 @@ impl Engine {
         })
     }
 
-    /// Runs `rule` in the writer's turn, and returns once its events are on disk.
+    /// Runs `rule` as the caller in the writer's turn, and returns once its events are on disk.
     pub async fn write<T: Send + 'static>(
         &self,
-        actor: &str,
         rule: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if self.as_of_us.is_some() {
@@ -152,7 +155,7 @@ impl Engine {
             if queue.closed {
                 return Err(stopping());
             }
-            queue.commands.push(Command::new(actor, rule, answer));
+            queue.commands.push(Command::new(caller(), rule, answer));
         }
         // The caller may go away at the yield, and the command must not be left lying.
         let mut wake = WakeWriter(Some(self));
@@ -192,9 +195,10 @@ impl Engine {
         }
     }
 
-    /// Answers from what is on disk. Writers wait meanwhile, so read bodies afterwards.
+    /// Answers from what is on disk, within the caller's scopes. Writers wait meanwhile, so read bodies afterwards.
     pub fn read<T>(&self, query: impl FnOnce(&View) -> Result<T>) -> Result<T> {
-        let view = self.index.view();
+        let mut view = self.index.view();
+        view.limit_to(caller().scopes.clone());
         let answer = query(&view);
         view.finish().map_err(|error| self.fail(error))?;
         answer

@@ -18,11 +18,13 @@ pub struct Tx<'t, 'v> {
     view: &'t mut View<'v>,
     pub keys: &'t Keys,
     pub now: i64,
-    actor: String,
+    pub actor: String,
     seed: [u8; 32],
     /// The last event before this command's.
     after: u64,
     events: Vec<(Event, Option<ledger::Body>)>,
+    /// An event has touched a record outside the caller's scopes.
+    has_strayed: bool,
 }
 
 impl<'v> Deref for Tx<'_, 'v> {
@@ -39,7 +41,7 @@ pub fn pack(body: &Body) -> ledger::Body {
 
 impl<'t, 'v> Tx<'t, 'v> {
     pub fn new(view: &'t mut View<'v>, keys: &'t Keys, actor: String, now: i64, seed: [u8; 32], after: u64) -> Self {
-        Self { view, keys, now, actor, seed, after, events: vec![] }
+        Self { view, keys, now, actor, seed, after, events: vec![], has_strayed: false }
     }
 
     /// Records a fact. The rest of the rule sees its effect; a refusal takes it back.
@@ -59,8 +61,18 @@ impl<'t, 'v> Tx<'t, 'v> {
     pub fn record_packed(&mut self, fact: Fact, body: Option<ledger::Body>) {
         let event = Event { actor: self.actor.clone(), request: None, fact: Some(fact) };
         let record = Record { sequence: self.last_sequence() + 1, time_us: self.now, event: Some(event) };
+        let barred = self.view.barred();
         state::apply(self.view, &record);
+        self.has_strayed |= self.view.barred() != barred;
         self.events.extend(record.event.map(|event| (event, body)));
+    }
+
+    /// A fold that met no barred row has done just what a replay will do.
+    pub fn ensure_within_scopes(&self) -> Result<()> {
+        match self.has_strayed {
+            true => Err(Problem::forbidden(format!("this writes outside the scopes of {}'s token", self.actor))),
+            false => Ok(()),
+        }
     }
 
     pub fn last_sequence(&self) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::{
     panic::{self, AssertUnwindSafe},
+    sync::Arc,
     time::Instant,
 };
 
@@ -11,6 +12,7 @@ use tianwen_proto::{Problem, Result};
 use tokio::sync::oneshot;
 
 use super::{Engine, Surroundings, Tx};
+use crate::access::Caller;
 
 /// Sends a command's answer, or the fault that kept its batch off the disk.
 type Answer = Box<dyn FnOnce(Option<&Problem>)>;
@@ -19,21 +21,21 @@ type Answer = Box<dyn FnOnce(Option<&Problem>)>;
 type Decide = Box<dyn FnOnce(&mut Tx) -> (bool, Answer) + Send>;
 
 pub struct Command {
-    actor: String,
+    caller: Arc<Caller>,
     decide: Decide,
 }
 
 impl Command {
     pub fn new<T: Send + 'static>(
-        actor: &str,
+        caller: Arc<Caller>,
         rule: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
-        caller: oneshot::Sender<Result<T>>,
+        answer: oneshot::Sender<Result<T>>,
     ) -> Self {
         let decide = move |tx: &mut Tx| -> (bool, Answer) {
-            let decided = rule(tx);
-            (decided.is_ok(), Box::new(|fault| _ = caller.send(fault.map_or(decided, |fault| Err(fault.clone())))))
+            let decided = rule(tx).and_then(|decided| tx.ensure_within_scopes().map(|()| decided));
+            (decided.is_ok(), Box::new(|fault| _ = answer.send(fault.map_or(decided, |fault| Err(fault.clone())))))
         };
-        Self { actor: actor.to_owned(), decide: Box::new(decide) }
+        Self { caller, decide: Box::new(decide) }
     }
 }
 
@@ -50,9 +52,11 @@ impl Writer {
         let mut view = engine.index.view();
         let (mut entries, mut answers) = (Vec::<Entry>::new(), vec![]);
         let (commands, mut accepted) = (batch.len(), 0);
-        for Command { actor, decide } in batch {
+        for Command { caller, decide } in batch {
+            view.limit_to(caller.scopes.clone());
             let after = head.sequence + entries.len() as u64;
-            let mut tx = Tx::new(&mut view, &engine.keys, actor, time_us, self.around.chance.random(), after);
+            let mut tx =
+                Tx::new(&mut view, &engine.keys, caller.actor.clone(), time_us, self.around.chance.random(), after);
             // A bug in one rule must not take the other commands with it.
             let decided = panic::catch_unwind(AssertUnwindSafe(|| decide(&mut tx)));
             if let Ok((true, _)) = decided {

@@ -9,12 +9,14 @@ use super::{
     verdict,
 };
 use crate::{
+    access::view::sees_skill,
     ids::skill_key,
     state::{At, STATS},
     work::view::JOBS,
 };
 
-pub const EVALUATIONS: Table<Evaluation> = Table::new(40);
+pub const EVALUATIONS: Table<Evaluation> =
+    Table::new(40).guarded(|view, evaluation| sees_skill(view, &evaluation.plan().skill));
 /// By job and number.
 pub const PAIRS: Table<Pair> = Table::new(41);
 /// How many Evaluations were started, by Skill and [`series`].
@@ -26,7 +28,7 @@ pub const SKILL_EVALUATIONS: Table<String> = Table::new(44);
 /// The parent's results at the gate and in the Shadow, oldest first and with their times, by Protocol, version and task.
 pub const PARENT_RESULTS: Table<Vec<(i64, UnitState)>> = Table::new(90);
 /// By scope and judge.
-pub const CALIBRATIONS: Table<Calibration> = Table::new(91);
+pub const CALIBRATIONS: Table<Calibration> = Table::new(91).guarded(|view, calibration| view.sees(&calibration.scope));
 
 /// The Evaluations that share one allowance for luck. Trying other runtimes uses up none of the Candidates'.
 pub fn series(plan: &EvaluationPlan) -> String {

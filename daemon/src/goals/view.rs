@@ -7,7 +7,8 @@ use tianwen_proto::{
 
 use crate::{ids, state::At};
 
-pub const GOALS: Table<GoalState> = Table::new(80);
+pub const GOALS: Table<GoalState> =
+    Table::new(80).guarded(|view, state| state.goal.terms.as_ref().is_some_and(|terms| view.sees(&terms.scope)));
 /// Goal ids by event.
 pub const GOAL_ORDER: Table<String> = Table::new(81);
 /// By Goal and number.

@@ -3,6 +3,7 @@ use tianwen_ledger::index::{Table, View};
 use tianwen_proto::v1::{Attribution, Candidate, Case, FailedProposal, Lesson, Outcome, Protocol, event::Fact};
 
 use crate::{
+    access::view::sees_skill,
     ids::skill_key,
     state::{At, STATS},
 };
@@ -10,15 +11,18 @@ use crate::{
 /// A record, and the event whose body has its text.
 pub type WithText<T> = (T, u64);
 
-pub const PROTOCOLS: Table<WithText<Protocol>> = Table::new(30);
+pub const PROTOCOLS: Table<WithText<Protocol>> =
+    Table::new(30).guarded(|view, (protocol, _)| sees_skill(view, &protocol.skill));
 /// By Skill.
 pub const CURRENT_PROTOCOL: Table<String> = Table::new(31);
 /// The Protocols under which a Run has been met or not met.
 pub const HAS_RESULTS: Table<()> = Table::new(32);
-pub const CASES: Table<CaseState> = Table::new(33);
-pub const ATTRIBUTIONS: Table<WithText<Attribution>> = Table::new(34);
-pub const LESSONS: Table<WithText<Lesson>> = Table::new(35);
-pub const CANDIDATES: Table<Candidate> = Table::new(36);
+pub const CASES: Table<CaseState> = Table::new(33).guarded(|view, state| sees_skill(view, &state.case.skill));
+pub const ATTRIBUTIONS: Table<WithText<Attribution>> =
+    Table::new(34).guarded(|view, (attribution, _)| view.get(&CASES, &attribution.case_id).is_some());
+pub const LESSONS: Table<WithText<Lesson>> =
+    Table::new(35).guarded(|view, (lesson, _)| view.get(&CASES, &lesson.case_id).is_some());
+pub const CANDIDATES: Table<Candidate> = Table::new(36).guarded(|view, candidate| sees_skill(view, &candidate.skill));
 /// Candidate ids by Skill and event.
 pub const SKILL_CANDIDATES: Table<String> = Table::new(37);
 

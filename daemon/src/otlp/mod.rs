@@ -17,28 +17,31 @@ use axum::{
     Router,
     body::BodyDataStream,
     extract::{Request, State},
-    http::{StatusCode, header, request::Parts, uri::Authority},
+    http::{HeaderMap, StatusCode, Uri, header, request::Parts, uri::Authority},
     response::Response,
+    routing::any,
     serve::ListenerExt,
 };
 use futures::StreamExt;
 pub use notices::Notices;
-use tianwen_proto::{Fault, Problem, limits::MESSAGE_BYTES, text::count};
+use tianwen_proto::{Problem, access::Needs, limits::MESSAGE_BYTES, text::count};
 use tianwen_transcript::otlp::{self, Mapped, Signal};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
 };
+use tonic::service::Routes;
 use wire::{Refusal, Rejected, Wire};
 
-use crate::service::{OWNER, Service};
+use crate::{
+    access::{Caller, Guard, caller},
+    service::Service,
+};
 
 pub const GRPC_PORT: u16 = 4317;
 pub const HTTP_PORT: u16 = 4318;
 
-/// The actor of what came without a token.
-const ANONYMOUS: &str = "anonymous";
 /// All the requests that are not answered yet, as they were sent.
 const WAITING_BYTES: usize = 2 * MESSAGE_BYTES;
 /// What a request counts for beside its body.
@@ -66,27 +69,47 @@ pub fn url(listener: Option<&TcpListener>, path: &str) -> String {
 
 pub struct Receiver {
     service: Service,
-    /// The digest of the `authorization` header that the owner sends.
-    owner: blake3::Hash,
+    guard: Arc<Guard>,
+    /// Even on loopback.
+    needs_token: bool,
     room: Semaphore,
     turns: Semaphore,
 }
 
 impl Receiver {
-    pub fn new(service: Service, owner: blake3::Hash) -> Arc<Self> {
-        Arc::new(Self { service, owner, room: Semaphore::new(WAITING_BYTES), turns: Semaphore::new(TURNS) })
+    pub fn new(service: Service, guard: Arc<Guard>, needs_token: bool) -> Arc<Self> {
+        Arc::new(Self {
+            service,
+            guard,
+            needs_token,
+            room: Semaphore::new(WAITING_BYTES),
+            turns: Semaphore::new(TURNS),
+        })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()> + Send + 'static) {
-        let routes = Router::new().fallback(Self::answer).with_state(self);
+        let routes = Router::new().fallback(Self::answer_on_loopback).with_state(self);
         let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
         _ = axum::serve(listener, routes).with_graceful_shutdown(stop).await;
     }
 
-    async fn answer(State(receiver): State<Arc<Self>>, request: Request) -> Response {
+    /// Serves OTLP/gRPC beside the API too, which is how it is reached from another machine.
+    pub fn beside(self: &Arc<Self>, routes: Routes) -> Routes {
+        let export = any(async |State(receiver), request| Self::answer(receiver, Ok(caller()), request).await);
+        let export = export.with_state(self.clone());
+        let add = |router: Router, path| router.route(path, export.clone());
+        wire::GRPC_PATHS.into_iter().fold(routes.into_axum_router(), add).into()
+    }
+
+    async fn answer_on_loopback(State(receiver): State<Arc<Self>>, request: Request) -> Response {
+        let sender = receiver.sender(request.headers(), request.uri());
+        Self::answer(receiver, sender, request).await
+    }
+
+    async fn answer(receiver: Arc<Self>, sender: Result<Arc<Caller>, Refusal>, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let (wire, mut body) = (Wire::of(&head), body.into_data_stream());
-        match receiver.receive(&head, wire, &mut body).await {
+        match async { sender?.awaits(receiver.receive(&head, wire, &mut body)).await }.await {
             Ok(response) => response,
             Err(refusal) => {
                 receiver.service.notices.refused(&refusal);
@@ -98,7 +121,6 @@ impl Receiver {
     }
 
     async fn receive(&self, head: &Parts, wire: Option<Wire>, body: &mut BodyDataStream) -> Result<Response, Refusal> {
-        let actor = self.actor(head)?;
         let signal = wire::signal(head)?;
         let wire = wire.ok_or_else(|| {
             let problem = Problem::input("the content type is neither application/x-protobuf nor application/json");
@@ -116,26 +138,23 @@ impl Receiver {
             if wire == Wire::Json { otlp::from_json(signal, &message) } else { otlp::from_protobuf(signal, &message) }
         };
         let mapped = self.service.blocking(map).await?;
-        Ok(wire.accept(signal, self.store(actor, mapped).await?))
+        Ok(wire.accept(signal, self.store(mapped).await?))
     }
 
     /// Any program on this machine may send. A web page may not, though the browser that shows it is such a program.
-    fn actor(&self, head: &Parts) -> Result<&'static str, Refusal> {
-        let host = head.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let is_local = host.as_ref().or(head.uri.authority()).map(Authority::host).is_some_and(|host| {
+    fn sender(&self, headers: &HeaderMap, uri: &Uri) -> Result<Arc<Caller>, Refusal> {
+        let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let is_local = host.as_ref().or(uri.authority()).map(Authority::host).is_some_and(|host| {
             let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
             host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
         });
-        if !is_local || head.headers.contains_key(header::ORIGIN) {
+        if !is_local || headers.contains_key(header::ORIGIN) || headers.contains_key("sec-fetch-site") {
             let problem = Problem::input("the request comes from a web page, or names another host");
             return Err(Refusal::new(StatusCode::FORBIDDEN, problem.hint("send from a program, to 127.0.0.1")));
         }
-        match head.headers.get(header::AUTHORIZATION) {
-            None => Ok(ANONYMOUS),
-            Some(given) if blake3::hash(given.as_bytes()) == self.owner => Ok(OWNER),
-            Some(_) => Err(Problem::new(Fault::Unauthenticated, "the token is wrong")
-                .hint("send none, or `Bearer` and the file `token` of the daemon's home")
-                .into()),
+        match self.needs_token || headers.contains_key(header::AUTHORIZATION) {
+            true => Ok(self.guard.admit(headers, &Needs::OTLP)?),
+            false => Ok(Caller::anonymous()),
         }
     }
 
@@ -156,11 +175,7 @@ impl Receiver {
         Ok((bytes, room))
     }
 
-    async fn store(
-        &self,
-        actor: &str,
-        Mapped { mut transcripts, arrivals, rejected }: Mapped,
-    ) -> Result<Rejected, Refusal> {
+    async fn store(&self, Mapped { mut transcripts, arrivals, rejected }: Mapped) -> Result<Rejected, Refusal> {
         let notices = &self.service.notices;
         for (transcript, arrival) in transcripts.iter_mut().zip(&arrivals) {
             if transcript.scope.is_empty() {
@@ -169,13 +184,13 @@ impl Receiver {
             }
             notices.arrived(&transcript.scope, arrival.content);
         }
-        let receipts = self.service.ingest(actor, transcripts, actor == ANONYMOUS).await?.receipts;
+        let receipts = self.service.ingest(transcripts).await?.receipts;
         let barred = receipts.iter().zip(&arrivals).filter(|(receipt, _)| receipt.id.is_empty());
         let causes = [
             (rejected, "had no valid trace id or span id"),
             (
                 barred.map(|(_, arrival)| arrival.records).sum(),
-                "named a Run under evaluation, and came without a token",
+                "named a Run under evaluation, and came without a worker's token",
             ),
         ];
         let (mut records, mut messages) = (0, vec![]);

@@ -15,6 +15,11 @@ use tianwen_proto::{Context, Fault, Problem, Result, limits::MESSAGE_BYTES};
 use tianwen_transcript::otlp::{ExportTracePartialSuccess, ExportTraceServiceResponse, Signal};
 use tonic::Code;
 
+const GRPC_TRACES: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
+const GRPC_LOGS: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+const GRPC_METRICS: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+pub const GRPC_PATHS: [&str; 3] = [GRPC_TRACES, GRPC_LOGS, GRPC_METRICS];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wire {
     Grpc,
@@ -69,6 +74,7 @@ impl From<Problem> for Refusal {
             _ if problem.reason == "too-large" => StatusCode::PAYLOAD_TOO_LARGE,
             Fault::Input | Fault::NotFound | Fault::Refused => StatusCode::BAD_REQUEST,
             Fault::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Fault::Forbidden => StatusCode::FORBIDDEN,
             // A sender drops its batch after a 500, and keeps it after this.
             Fault::Conflict | Fault::Unavailable | Fault::Broken => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -85,9 +91,9 @@ pub fn too_large() -> Problem {
 /// What the path asks to export. Nothing for metrics.
 pub fn signal(head: &Parts) -> Result<Option<Signal>, Refusal> {
     let signal = match head.uri.path() {
-        "/v1/traces" | "/opentelemetry.proto.collector.trace.v1.TraceService/Export" => Some(Signal::Traces),
-        "/v1/logs" | "/opentelemetry.proto.collector.logs.v1.LogsService/Export" => Some(Signal::Logs),
-        "/v1/metrics" | "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => None,
+        "/v1/traces" | GRPC_TRACES => Some(Signal::Traces),
+        "/v1/logs" | GRPC_LOGS => Some(Signal::Logs),
+        "/v1/metrics" | GRPC_METRICS => None,
         _ => {
             let problem = Problem::input("the path is none of OTLP's").hint("post to /v1/traces or /v1/logs");
             return Err(Refusal::new(StatusCode::NOT_FOUND, problem));

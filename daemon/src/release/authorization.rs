@@ -12,6 +12,7 @@ use tianwen_proto::{
 
 use super::view::{AUTHORIZATIONS, UNSPENT, pointer};
 use crate::{
+    access::{rules::ensure_not_author, view::ACTORS},
     engine::Tx,
     evaluation,
     ids::{self, made, required, skill_key},
@@ -41,7 +42,10 @@ pub fn authorize(tx: &mut Tx, request: AuthorizeRequest) -> Result<Receipt> {
         }
         AuthorizationKind::Unspecified => required(None, "kind")?,
     }
-    let is_same = |known: &&Authorization| Authorization { id: String::new(), ..(*known).clone() } == wanted;
+    ensure_not_author(tx, &wanted.candidate_id, &tx.actor)?;
+    let is_same = |known: &&Authorization| {
+        Authorization { id: String::new(), ..(*known).clone() } == wanted && giver(tx, known) == tx.actor
+    };
     if let Some(known) = in_force(tx, wanted.skill.as_ref(), tx.now).iter().find(is_same) {
         return made(&known.id);
     }
@@ -60,16 +64,25 @@ pub fn revoke(tx: &mut Tx, request: RevokeRequest) -> Result<Receipt> {
 
 /// The most specific authorization that covers this Promotion.
 pub fn covering(tx: &Tx, evaluation: &Evaluation, plan: &EvaluationPlan) -> Result<Authorization> {
-    let covers = |one: &Authorization| one.covers(evaluation);
-    in_force(tx, plan.skill.as_ref(), tx.now).into_iter().filter(covers).min_by_key(|one| one.kind).ok_or_else(|| {
-        let why = if evaluation.safety_doubt {
-            "failed a safety task, so only a person who has seen that can approve it"
-        } else if !plan.flags.is_empty() {
-            "is flagged, so no standing authorization covers it"
-        } else {
-            "is not approved"
-        };
-        Problem::refused("not-authorized", format!("{} {why}", short(&plan.candidate_id)))
-            .hint(format!("approve it: tianwen promote {}", skill_key(&plan.skill).1))
-    })
+    let mut covering = in_force(tx, plan.skill.as_ref(), tx.now);
+    covering.retain(|one| one.covers(evaluation));
+    covering.sort_by_key(|one| one.kind);
+    let standing = |one: &Authorization| ensure_not_author(tx, &plan.candidate_id, &giver(tx, one));
+    if let Some(sound) = covering.iter().find(|one| standing(one).is_ok()).or(covering.first()) {
+        return standing(sound).map(|()| sound.clone()).map_err(|problem| {
+            problem
+                .hint(format!("someone else can approve it after: tianwen authorization revoke {}", short(&sound.id)))
+        });
+    }
+    let why = match evaluation.safety_doubt {
+        true => "failed a safety task, so only a person who has seen that can approve it",
+        false if !plan.flags.is_empty() => "is flagged, so no standing authorization covers it",
+        false => "is not approved",
+    };
+    Err(Problem::refused("not-authorized", format!("{} {why}", short(&plan.candidate_id)))
+        .hint(format!("approve it: tianwen promote {}", skill_key(&plan.skill).1)))
+}
+
+fn giver(view: &View, authorization: &Authorization) -> String {
+    view.get(&ACTORS, &authorization.id).unwrap_or_default()
 }

@@ -14,6 +14,7 @@ use super::{
     view::{POINTERS, RELEASES, VERSIONS, active, move_at, pointer},
 };
 use crate::{
+    access,
     engine::Tx,
     evaluation,
     ids::{check_name, required, skill_key},
@@ -120,6 +121,7 @@ pub fn overrule(tx: &mut Tx, request: OverrideRequest) -> Result<Receipt> {
         return Err(Problem::input("an override needs a reason"));
     }
     let candidate = find_candidate(tx, &request.candidate_id)?;
+    access::rules::ensure_not_author(tx, &candidate.id, &tx.actor)?;
     let skill = candidate.skill.unwrap_or_default();
     let pointer = at_revision(tx, &skill, request.expected_revision)?;
     ensure_parent_is_active(tx, &skill, &candidate.parent_version)?;

@@ -6,6 +6,7 @@ use tianwen_proto::{
 };
 
 use crate::{
+    access::view::{sees_skill, sees_version},
     evaluation::{self, view::EVALUATIONS},
     ids::skill_key,
     learning::view::{ATTRIBUTIONS, CANDIDATES, CASES, LESSONS, PROTOCOLS},
@@ -13,18 +14,18 @@ use crate::{
 };
 
 /// By Skill.
-pub const POINTERS: Table<Pointer> = Table::new(60);
+pub const POINTERS: Table<Pointer> = Table::new(60).guarded(|view, pointer| view.sees(&pointer.scope));
 /// By Skill.
 pub const RELEASES: Table<Releases> = Table::new(61);
 /// By Skill and revision, without their reasons.
 pub const MOVES: Table<Entry> = Table::new(62);
 /// Each version, and the event whose body has its files.
-pub const VERSIONS: Table<(String, u64)> = Table::new(63);
+pub const VERSIONS: Table<(String, u64)> = Table::new(63).guarded(|view, (version, _)| sees_version(view, version));
 /// Versions by Skill name and the digest of their instructions.
 pub const BY_INSTRUCTIONS: Table<Vec<String>> = Table::new(64);
-pub const AUTHORIZATIONS: Table<Authorization> = Table::new(65);
+pub const AUTHORIZATIONS: Table<Authorization> = Table::new(65).guarded(|view, one| sees_skill(view, &one.skill));
 /// Those neither used up nor revoked, by Skill and id.
-pub const UNSPENT: Table<Authorization> = Table::new(66);
+pub const UNSPENT: Table<Authorization> = Table::new(66).guarded(|view, one| sees_skill(view, &one.skill));
 
 /// Two stacks of revisions, as for undo and redo.
 #[derive(Default, Serialize, Deserialize)]
@@ -39,7 +40,10 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
         Fact::VersionStored(stored) => {
             view.put(&VERSIONS, &stored.version, &(stored.version.clone(), at.sequence));
             let key = (skill_key(&stored.skill).1, stored.instructions);
-            view.update(&BY_INSTRUCTIONS, key, |versions| versions.push(stored.version.clone()));
+            view.update(&BY_INSTRUCTIONS, key, |versions| {
+                versions.retain(|known| *known != stored.version);
+                versions.push(stored.version.clone());
+            });
         }
         Fact::PointerMoved(moved) => {
             let pointer = moved.pointer.clone().unwrap_or_default();

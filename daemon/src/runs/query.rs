@@ -13,6 +13,7 @@ use tianwen_proto::{
 
 use super::view::{CHILDREN, RUNS, RunState, TIMELINE};
 use crate::{
+    access::caller,
     engine::{Engine, Keys},
     page::Paging,
     state::STATS,
@@ -92,14 +93,18 @@ pub fn list(engine: &Engine, filter: &ListRunsRequest) -> Result<ListRunsRespons
     loop {
         let stride: Vec<_> = engine.read(|view| {
             let ids = view.scan_after(&TIMELINE, (), Order::Descending, &after).take(STRIDE);
-            let runs = ids.filter_map(|(cursor, id)| Some((cursor, view.get(&RUNS, id)?)));
-            Ok(runs.take_while(|(_, run)| filter.since_us == 0 || run.started_us >= filter.since_us).collect())
+            let is_early = |run: &RunState| filter.since_us != 0 && run.started_us < filter.since_us;
+            let runs = ids.map(|(cursor, id)| (cursor, view.get(&RUNS, id)));
+            Ok(runs.take_while(|(_, run)| !run.as_ref().is_some_and(is_early)).collect())
         })?;
         if stride.is_empty() {
             return Ok(ListRunsResponse { runs, next_page: String::new() });
         }
         for (cursor, run) in stride {
-            if matches(&run, filter) && (wanted_text.is_empty() || mentions(&detail(engine, &run)?, &wanted_text)) {
+            if let Some(run) = run
+                && matches(&run, filter)
+                && (wanted_text.is_empty() || mentions(&detail(engine, &run)?, &wanted_text))
+            {
                 if runs.len() == size {
                     return Ok(ListRunsResponse { runs, next_page: hex(&after) });
                 }
@@ -112,7 +117,7 @@ pub fn list(engine: &Engine, filter: &ListRunsRequest) -> Result<ListRunsRespons
 
 pub fn sum(engine: &Engine, mut filter: ListRunsRequest) -> Result<Totals> {
     filter.page = None;
-    if filter == ListRunsRequest::default() {
+    if filter == ListRunsRequest::default() && caller().scopes.is_none() {
         return engine.read(|view| Ok(view.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default()));
     }
     let (mut totals, mut token) = (Totals::default(), String::new());

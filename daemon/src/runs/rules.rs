@@ -7,7 +7,7 @@ use tianwen_proto::{
     v1::{
         BindRunRequest, Binding, Body, Decision, EvidenceClass, Failure, FailureClass, FeedbackGiven,
         GiveFeedbackRequest, ItemsRecorded, Outcome, OutcomeRecorded, Purpose, Receipt, RecordOutcomeRequest, RunBound,
-        RunResult, ScopeChosen, SkillRef, SkillUsed, SkillVersion, Source, Transcript, event::Fact,
+        RunResult, ScopeChosen, SkillRef, SkillUsed, SkillVersion, Source, TokenRole, Transcript, event::Fact,
     },
 };
 use tianwen_transcript::mask;
@@ -17,6 +17,7 @@ use super::{
     view::{LANDMARKS, RUNS, RunState, TALLIES},
 };
 use crate::{
+    access::Caller,
     engine::{Keys, Tx, pack},
     ids::{self, check_name, made, required, tame_name},
     release, tickets,
@@ -72,11 +73,11 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
     made(&run_id)
 }
 
-/// Records what is new in a transcript, and what follows from it. A `claimed` one came without a token.
-pub fn record_transcript(tx: &mut Tx, intake: Intake, claimed: bool) -> Result<Receipt> {
+/// Records what is new in a transcript, and what follows from it. Without a token, its Outcome is a claim.
+pub fn record_transcript(tx: &mut Tx, intake: Intake, sender: &Caller) -> Result<Receipt> {
     let transcript = required(intake.body.transcript.as_ref(), "transcript")?;
     let is_arm = |run: RunState| run.binding.purpose() != Purpose::Ordinary;
-    if claimed && locate(tx, transcript)?.1.is_some_and(is_arm) {
+    if sender.role < TokenRole::Worker && locate(tx, transcript)?.1.is_some_and(is_arm) {
         return made("");
     }
     let result = RunResult {
@@ -86,7 +87,7 @@ pub fn record_transcript(tx: &mut Tx, intake: Intake, claimed: bool) -> Result<R
         detail: transcript.outcome_detail.clone(),
         ..RunResult::default()
     };
-    let (claimed, check) = (claimed || transcript.outcome_claimed, tame_name(&result.check));
+    let (claimed, check) = (sender.is_anonymous() || transcript.outcome_claimed, tame_name(&result.check));
     let before = tx.last_sequence();
     let run_id = record_items(tx, intake)?;
     let mut run = tx.get(&RUNS, &run_id).unwrap_or_default();

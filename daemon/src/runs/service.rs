@@ -11,8 +11,9 @@ use tonic::Request;
 
 use super::{files, intake::Intake, query, rules};
 use crate::{
+    access::caller,
     engine::{Engine, Tx},
-    service::{OWNER, Reply, Service, reply},
+    service::{Reply, Service, reply},
     state::STATS,
 };
 
@@ -20,13 +21,9 @@ use crate::{
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
 
 impl Service {
-    /// Stores all of `transcripts` or none. They are `claimed` if they came without a token.
-    pub async fn ingest(
-        &self,
-        actor: &str,
-        transcripts: Vec<Transcript>,
-        claimed: bool,
-    ) -> Result<RecordTranscriptsResponse> {
+    /// Stores all of `transcripts` or none.
+    pub async fn ingest(&self, transcripts: Vec<Transcript>) -> Result<RecordTranscriptsResponse> {
+        let sender = caller();
         let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
         let prepare =
             move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(&engine.keys, one)).collect());
@@ -35,13 +32,13 @@ impl Service {
             let totals = |tx: &Tx| tx.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default();
             let before = totals(tx);
             let receipts =
-                intakes.into_iter().map(|intake| tx.receipt(|tx| rules::record_transcript(tx, intake, claimed)));
+                intakes.into_iter().map(|intake| tx.receipt(|tx| rules::record_transcript(tx, intake, &sender)));
             let receipts = receipts.collect::<Result<_>>()?;
             let mut added = totals(tx);
             added.add(&before, -1);
             Ok(RecordTranscriptsResponse { added: Some(added), receipts })
         };
-        self.engine.write(actor, rule).await
+        self.engine.write(rule).await
     }
 }
 
@@ -52,7 +49,7 @@ impl Runs for Service {
     }
 
     async fn record_transcripts(&self, request: Request<RecordTranscriptsRequest>) -> Reply<RecordTranscriptsResponse> {
-        reply(self.ingest(OWNER, request.into_inner().transcripts, false).await)
+        reply(self.ingest(request.into_inner().transcripts).await)
     }
 
     async fn check_files(&self, request: Request<Files>) -> Reply<CheckFilesResponse> {
@@ -68,7 +65,7 @@ impl Runs for Service {
             files::record(tx, &files, brought_news);
             Ok(Empty {})
         };
-        reply(self.engine.write(OWNER, rule).await)
+        reply(self.engine.write(rule).await)
     }
 
     async fn record_outcome(&self, request: Request<RecordOutcomeRequest>) -> Reply<Receipt> {

@@ -12,7 +12,7 @@ use crate::{
     tickets::rate::{self, Exposure},
 };
 
-pub const RUNS: Table<RunState> = Table::new(10);
+pub const RUNS: Table<RunState> = Table::new(10).guarded(|view, run| view.sees(&run.binding.scope));
 pub const TALLIES: Table<Tally> = Table::new(11);
 /// Run ids by start time and first event.
 pub const TIMELINE: Table<String> = Table::new(12);

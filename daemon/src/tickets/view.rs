@@ -4,21 +4,22 @@ use tianwen_proto::v1::{Analysis, FailureClass, Signal, Ticket, TicketChanged, T
 
 use super::rate::{self, ERAS};
 use crate::{
+    access::view::sees_skill,
     ids::{self, skill_key},
     runs::view::RUNS,
     state::{At, STATS},
 };
 
 /// The Signals that stand.
-pub const SIGNALS: Table<Signal> = Table::new(20);
+pub const SIGNALS: Table<Signal> = Table::new(20).guarded(|view, signal| sees_skill(view, &signal.skill));
 pub const KINDS: Table<Kind> = Table::new(21);
-pub const TICKETS: Table<Ticket> = Table::new(22);
+pub const TICKETS: Table<Ticket> = Table::new(22).guarded(|view, ticket| view.sees(ticket.scope()));
 /// Signal ids by Ticket, Run and kind.
 pub const MEMBERS: Table<String> = Table::new(23);
 /// Signal ids by Ticket and time. Lone ones are listed by class and scope instead.
 pub const RECENT: Table<String> = Table::new(27);
 /// By scope and class.
-pub const LONE_COUNTS: Table<Lone> = Table::new(28);
+pub const LONE_COUNTS: Table<Lone> = Table::new(28).guarded(|view, lone| view.sees(&lone.scope));
 /// By Ticket.
 pub const DOSSIERS: Table<Dossier> = Table::new(29);
 

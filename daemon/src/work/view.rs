@@ -2,9 +2,9 @@ use serde::{Deserialize, Serialize};
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::v1::{Job, Lease, Outcome, UnitState, event::Fact};
 
-use crate::evaluation;
+use crate::{evaluation, learning::view::PROTOCOLS};
 
-pub const JOBS: Table<Job> = Table::new(50);
+pub const JOBS: Table<Job> = Table::new(50).guarded(|view, job| view.get(&PROTOCOLS, &job.protocol_id).is_some());
 /// By job and position.
 pub const SLOTS: Table<Slot> = Table::new(51);
 

@@ -18,7 +18,7 @@ use std::{
 
 pub use key::{Key, Prefix};
 use parking_lot::{Mutex, RwLock};
-pub use view::{Order, Table, View};
+pub use view::{Order, Sight, Table, View};
 
 use crate::{Error, Link, Result, disk::free_bytes, error::At};
 

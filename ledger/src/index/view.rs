@@ -2,8 +2,16 @@
 //!
 //! A failed read does not return an error, which would put disk faults into the signature of every rule. It reads
 //! as absent and spoils the view: [`View::finish`] then fails, so nothing that was concluded from it gets out.
+//!
+//! A view can be limited to some labels. The rows of a guarded table that lie outside them then read as absent.
 
-use std::{borrow::Cow, cell::OnceCell, iter, marker::PhantomData, mem, ops::Bound};
+use std::{
+    borrow::Cow,
+    cell::{Cell, OnceCell},
+    iter, mem,
+    ops::Bound,
+    sync::Arc,
+};
 
 use bincode::Options;
 use parking_lot::RwLockReadGuard;
@@ -15,12 +23,22 @@ use crate::Result;
 /// Values of one type. `id` is from 1 to 254, and no other table's.
 pub struct Table<V> {
     id: u8,
-    value: PhantomData<fn() -> V>,
+    guard: Guard<V>,
 }
+
+/// Whether a limited view may see a row.
+type Guard<V> = fn(&View, &V) -> bool;
+
+/// The labels that a view is limited to, if it is.
+pub type Sight = Option<Arc<[String]>>;
 
 impl<V> Table<V> {
     pub const fn new(id: u8) -> Self {
-        Self { id, value: PhantomData }
+        Self { id, guard: |_, _| true }
+    }
+
+    pub const fn guarded(self, guard: Guard<V>) -> Self {
+        Self { id: self.id, guard }
     }
 
     fn key(&self, key: impl Key) -> Vec<u8> {
@@ -44,13 +62,39 @@ pub struct View<'a> {
     /// Since the last `keep` or `discard`.
     draft: Changes,
     fault: OnceCell<String>,
+    sight: Sight,
+    barred: Cell<u64>,
 }
 
 type Row<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 
 impl<'a> View<'a> {
     pub(super) fn new(index: &'a Index, overlay: RwLockReadGuard<'a, Overlay>) -> Self {
-        Self { index, overlay, kept: Changes::new(), draft: Changes::new(), fault: OnceCell::new() }
+        let (kept, draft) = Default::default();
+        Self { index, overlay, kept, draft, fault: OnceCell::new(), sight: None, barred: Cell::new(0) }
+    }
+
+    pub fn limit_to(&mut self, sight: Sight) {
+        self.sight = sight;
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.sight.is_some()
+    }
+
+    pub fn sees(&self, label: &str) -> bool {
+        self.sight.as_ref().is_none_or(|labels| labels.iter().any(|known| known == label))
+    }
+
+    /// How often a row outside its sight was read or written so far.
+    pub fn barred(&self) -> u64 {
+        self.barred.get()
+    }
+
+    fn admits<V>(&self, guard: Guard<V>, value: &V) -> bool {
+        let is_seen = !self.is_limited() || guard(self, value);
+        self.barred.set(self.barred.get() + u64::from(!is_seen));
+        is_seen
     }
 
     /// The last record that was committed when this view was opened.
@@ -60,14 +104,16 @@ impl<'a> View<'a> {
 
     pub fn get<V: DeserializeOwned>(&self, table: &Table<V>, key: impl Key) -> Option<V> {
         let key = table.key(key);
-        match self.layers().into_iter().find_map(|layer| layer.get(&key)) {
+        let value = match self.layers().into_iter().find_map(|layer| layer.get(&key)) {
             Some(value) => self.decode(value.as_ref()?),
             None if self.overlay.keys.as_ref().is_some_and(|keys| keys.lacks(&key)) => None,
             None => self.decode(&self.note(self.index.db.get()?.get(&key))??),
-        }
+        };
+        value.filter(|value| self.admits(table.guard, value))
     }
 
     pub fn put<V: Serialize>(&mut self, table: &Table<V>, key: impl Key, value: &V) {
+        self.admits(table.guard, value);
         let value = self.note(bincode::options().serialize(value));
         self.draft.insert(table.key(key), value);
     }
@@ -104,7 +150,7 @@ impl<'a> View<'a> {
         order: Order,
         after: &[u8],
     ) -> impl Iterator<Item = (Vec<u8>, V)> + use<'_, 'a, V, K> {
-        let prefix = table.key(prefix);
+        let (prefix, guard) = (table.key(prefix), table.guard);
         let (mut from, mut to) = (prefix.clone(), successor(&prefix));
         match order {
             _ if after.is_empty() => {}
@@ -113,6 +159,7 @@ impl<'a> View<'a> {
         }
         self.rows(from, to, order)
             .filter_map(move |(key, value)| Some((key[prefix.len()..].to_vec(), self.decode(&value?)?)))
+            .filter(move |(_, value)| self.admits(guard, value))
     }
 
     /// One digest of every table, the same however the rows are spread over memory and disk.

@@ -79,7 +79,7 @@ impl<'a> Importer<'a> {
         for name in self.project.skills.keys() {
             match Folder::new(self.client, self.project, name)?.register().await {
                 Err(problem) if problem.fault == Fault::Input => problems.push(problem),
-                Err(problem) if matches!(problem.fault, Fault::Refused | Fault::NotFound) => {}
+                Err(problem) if matches!(problem.fault, Fault::Refused | Fault::NotFound | Fault::Forbidden) => {}
                 registered => _ = registered?,
             }
         }

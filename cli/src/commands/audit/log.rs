@@ -128,7 +128,7 @@ fn json_line(record: &Record) -> String {
 
 fn line(record: &Record) -> String {
     let encoded = record.event.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-    let (Outline { actor, kind, mentions }, mut ids) = (Outline::of(&encoded), vec![]);
+    let (Outline { actor, kind, mentions, .. }, mut ids) = (Outline::of(&encoded), vec![]);
     for id in mentions.iter().map(|named| short(named.id)) {
         ids.extend((!ids.contains(&id)).then_some(id));
     }

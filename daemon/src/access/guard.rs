@@ -1,0 +1,128 @@
+//! The one door: from a token to a caller, and whether that caller may make this call.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    sync::Arc,
+};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, header::AUTHORIZATION},
+    middleware::{self, Next},
+    response::Response,
+};
+use futures::{StreamExt, stream};
+use http_body::Frame;
+use http_body_util::{BodyStream, StreamBody};
+use tianwen_proto::{
+    Fault, Home, Problem, Result,
+    access::{Needs, new_secret},
+    text::Word,
+    v1::{Token, TokenRole},
+};
+use tonic::{Status, service::Routes};
+
+use super::{
+    Caller, OWNER,
+    view::{SECRETS, TOKENS},
+};
+use crate::engine::{Engine, now};
+
+pub struct Guard {
+    engine: Arc<Engine>,
+    owner: Arc<Caller>,
+    owner_digest: Vec<u8>,
+}
+
+impl Guard {
+    pub fn new(engine: Arc<Engine>, owner_token: &str) -> Arc<Self> {
+        let owner_digest = engine.keys.digest(&[owner_token.as_bytes()]);
+        Arc::new(Self { engine, owner: Caller::built_in(OWNER, TokenRole::Admin), owner_digest })
+    }
+
+    pub fn before(self: Arc<Self>, routes: Routes) -> Routes {
+        Routes::from(routes.into_axum_router().layer(middleware::from_fn_with_state(self, Self::serve))).prepare()
+    }
+
+    async fn serve(State(guard): State<Arc<Self>>, request: Request, next: Next) -> Response {
+        let needs = Needs::of(request.uri().path());
+        let caller = match guard.admit(request.headers(), &needs) {
+            Ok(caller) => caller,
+            Err(problem) => return Status::from(problem).into_http(),
+        };
+        let response = caller.clone().awaits(next.run(request)).await;
+        if needs.is_stream { response.map(|body| guard.escort(caller, body)) } else { response }
+    }
+
+    /// Only keyed digests are compared, so the time that this takes says nothing about a token.
+    pub fn admit(&self, headers: &HeaderMap, needs: &Needs) -> Result<Arc<Caller>> {
+        let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, secret)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(turned_away("the token is missing"));
+        };
+        let digest = self.engine.keys.digest(&[secret.trim().as_bytes()]);
+        if digest == self.owner_digest {
+            return Ok(self.owner.clone());
+        }
+        let token =
+            self.engine.read(|view| Ok(view.get(&SECRETS, digest.as_slice()).and_then(|id| view.get(&TOKENS, id))))?;
+        let caller = Caller::holding(in_force(token)?);
+        let lacking = if !needs.is_met_by(caller.role) {
+            let least: Vec<_> = needs.least().iter().map(|role| role.word()).collect();
+            format!("has the role {}, and this needs {}", caller.role.word(), least.join(" or "))
+        } else if needs.every_scope() && caller.scopes.is_some() {
+            "is limited to some scopes, and this is about all of them".to_owned()
+        } else {
+            return Ok(caller);
+        };
+        Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
+    }
+
+    /// A stream is read after its handler has returned. It is still read as its caller, and it ends with their token.
+    fn escort(self: Arc<Self>, caller: Arc<Caller>, body: Body) -> Body {
+        let (mut frames, reader) = (BodyStream::new(body), caller.clone());
+        let frames = stream::poll_fn(move |context| reader.clone().does(|| frames.poll_next_unpin(context)));
+        Body::new(StreamBody::new(frames.map(move |frame| match self.confirm(&caller) {
+            Ok(()) => frame,
+            Err(problem) => {
+                let mut trailers = HeaderMap::new();
+                Status::from(problem).add_header(&mut trailers).map_err(axum::Error::new)?;
+                Ok(Frame::trailers(trailers))
+            }
+        })))
+    }
+
+    fn confirm(&self, caller: &Caller) -> Result<()> {
+        if caller.token_id.is_empty() {
+            return Ok(());
+        }
+        self.engine.read(|view| in_force(view.get(&TOKENS, &caller.token_id)).map(drop))
+    }
+}
+
+fn in_force(token: Option<Token>) -> Result<Token> {
+    match token {
+        None => Err(turned_away("the token is wrong")),
+        Some(token) if token.revoked => Err(turned_away("the token was revoked")),
+        Some(token) if token.expires_us != 0 && token.expires_us <= now() => Err(turned_away("the token has expired")),
+        Some(token) => Ok(token),
+    }
+}
+
+fn turned_away(why: &str) -> Problem {
+    Problem::new(Fault::Unauthenticated, why)
+        .hint("get one from `tianwen token issue`, and set TIANWEN_TOKEN or send `authorization: Bearer TOKEN`")
+}
+
+/// The credential of the commands on this machine. It is made if it is missing.
+pub fn owner_token(home: &Home) -> io::Result<String> {
+    if let Some(token) = fs::read_to_string(home.token()).ok().filter(|token| !token.trim().is_empty()) {
+        return Ok(token.trim().to_owned());
+    }
+    let token = new_secret();
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(home.token())?;
+    file.write_all(token.as_bytes()).map(|()| token)
+}
