@@ -5,6 +5,7 @@
 
 mod access;
 mod audit;
+mod consent;
 mod engine;
 mod evaluation;
 mod goals;
@@ -22,8 +23,10 @@ mod service;
 mod simulation;
 mod state;
 mod tickets;
+mod watch;
 mod work;
 
 pub use audit::{bundle, mismatch, verify_stopped};
 pub use evaluation::{gate, verdict};
 pub use server::{Options, Server, Tls, is_running};
+pub use watch::roster;

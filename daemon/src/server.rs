@@ -209,6 +209,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
     add!(
         access_server::AccessServer,
         audit_server::AuditServer,
+        consents_server::ConsentsServer,
         daemon_server::DaemonServer,
         evaluations_server::EvaluationsServer,
         goals_server::GoalsServer,
@@ -221,6 +222,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         runs_server::RunsServer,
         skills_server::SkillsServer,
         tickets_server::TicketsServer,
+        watches_server::WatchesServer,
         work_server::WorkServer
     );
     Ok(routes.prepare())

@@ -139,7 +139,7 @@ impl Authorization {
             AuthorizationKind::Approval => self.evaluation_id == plan.id,
             AuthorizationKind::Advance => self.candidate_id == plan.candidate_id && !evaluation.safety_doubt,
             AuthorizationKind::Standing => !evaluation.safety_doubt && plan.flags.is_empty(),
-            AuthorizationKind::Unspecified => false,
+            AuthorizationKind::Rollback | AuthorizationKind::Unspecified => false,
         }
     }
 }

@@ -102,7 +102,8 @@ words!(
     v1::TaskType,
     v1::TicketStatus,
     v1::TokenRole,
-    v1::Verdict
+    v1::Verdict,
+    v1::WatchState
 );
 
 impl std::fmt::Display for v1::Author {

@@ -10,7 +10,10 @@ use tianwen_proto::{
     },
 };
 
-use crate::runtime::{Runtime, item, message};
+use crate::{
+    consent,
+    runtime::{Runtime, item, message},
+};
 
 const ANSWER: &str = "answer";
 const TRUNCATED: &str = "truncated";
@@ -22,6 +25,8 @@ pub struct Question<'a> {
     pub system: &'a str,
     pub prompt: &'a str,
     pub schema: &'a Value,
+    /// The prompt has text of real work, and not only of a suite, so the runtime needs consent.
+    pub is_private: bool,
 }
 
 pub struct Answer {
@@ -34,12 +39,16 @@ pub struct Answer {
 
 pub async fn consult(client: &Client, runtime: &Runtime, question: &Question<'_>) -> Result<Answer> {
     let is_scripted = runtime.evidence_class() == EvidenceClass::Scripted;
+    if question.is_private && !is_scripted {
+        consent::ensure(client, question.scope, &runtime.recipient()).await?;
+    }
     let binding = BindRunRequest {
         scope: question.scope.to_owned(),
         source: Some(Source { runtime: runtime.label(), session: format!("{} {}", question.topic, runtime.digest()) }),
         model: runtime.model(),
         purpose: Purpose::Drafting.into(),
         evidence_class: if is_scripted { EvidenceClass::Scripted } else { EvidenceClass::Natural }.into(),
+        daily_budget: runtime.daily_budget,
         ..BindRunRequest::default()
     };
     let run_id = client.bind_run(binding).await?.id;

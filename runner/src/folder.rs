@@ -9,7 +9,7 @@ use std::{
 
 use tianwen_proto::{
     Client, Context, Fault, Result,
-    v1::{AddSkillRequest, Author, Move, Pointer, ProposeCandidateRequest, SkillFiles, SkillRef, author},
+    v1::{AddSkillRequest, Author, Candidate, Move, Pointer, ProposeCandidateRequest, SkillFiles, SkillRef, author},
 };
 
 use crate::{project::Project, skill};
@@ -79,6 +79,14 @@ impl<'a> Folder<'a> {
         Ok(self.client.propose_candidate(request).await?.id)
     }
 
+    /// Saves the edit that the folder holds, if any, so that Runs which used it are known for what they had.
+    pub async fn keep_edit(&self) -> Result<Option<Candidate>> {
+        let moves = self.client.moves(&self.skill).await?;
+        let State::Edited(files) = self.compare(self.files()?, &moves) else { return Ok(None) };
+        let id = self.propose(files, &parent_of_edit(&moves)).await?;
+        self.client.get_candidate(&id).await.map(Some)
+    }
+
     /// Makes the folder follow the pointer. If it held an edit, returns the Candidate that now keeps it.
     pub async fn follow(&self) -> Result<Option<String>> {
         let (mut followed, mut saved) = (0, None);
@@ -99,18 +107,13 @@ impl<'a> Folder<'a> {
         let saved = match self.compare(held.clone(), moves) {
             State::InStep => return Ok(None),
             State::Lagging => None,
-            State::Edited(files) => {
-                let parent = if last.to().version.is_empty() { last.from_version.clone() } else { last.to().version };
-                Some(self.propose(files, &parent).await.map_err(|problem| match problem.fault {
-                    Fault::Input => {
-                        problem.hint(format!(
-                            "{} is left as it is, because its edit could not be saved",
-                            self.path.display()
-                        ))
-                    }
+            State::Edited(files) => Some(self.propose(files, &parent_of_edit(moves)).await.map_err(|problem| {
+                match problem.fault {
+                    Fault::Input => problem
+                        .hint(format!("{} is left as it is, because its edit could not be saved", self.path.display())),
                     _ => problem,
-                })?)
-            }
+                }
+            })?),
         };
         match last.to().version.as_str() {
             "" => self.remove(&held.unwrap_or_default())?,
@@ -131,4 +134,10 @@ impl<'a> Folder<'a> {
         }
         Ok(())
     }
+}
+
+/// The active version, or the one that was withdrawn.
+fn parent_of_edit(moves: &[Move]) -> String {
+    let last = moves.last().cloned().unwrap_or_default();
+    if last.to().version.is_empty() { last.from_version } else { last.to().version }
 }

@@ -5,6 +5,7 @@ pub mod analyst;
 pub mod broker;
 pub mod check;
 mod command_line;
+pub mod consent;
 pub mod consult;
 pub mod draft;
 pub mod fix;

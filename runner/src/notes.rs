@@ -2,9 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
 
-use tianwen_proto::{Result, v1::Ticket};
+use tianwen_proto::{Client, Result, v1::Ticket};
 
-use crate::meaning::{Meanings, Measure, has_topic};
+use crate::{
+    consent,
+    meaning::{Meanings, Measure, has_topic},
+};
 
 /// From this likeness on, corrections are proposed together.
 pub const ALIKE: f32 = 0.6;
@@ -29,7 +32,12 @@ pub struct Group<'a> {
 }
 
 impl Notes {
-    pub async fn read(all: Vec<Ticket>, measure: &Measure) -> Result<Self> {
+    pub async fn read(client: &Client, all: Vec<Ticket>, measure: &Measure) -> Result<Self> {
+        if let Measure::Endpoint(model) = measure {
+            for scope in all.iter().map(Ticket::scope).collect::<BTreeSet<_>>() {
+                consent::ensure(client, scope, &model.recipient()).await?;
+            }
+        }
         let (mut texts, mut wordings) = (vec![], vec![]);
         for note in &all {
             wordings.push(texts.len()..texts.len() + note.wordings.len());

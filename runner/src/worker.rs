@@ -72,6 +72,7 @@ impl<'a> Worker<'a> {
             lease_seconds: u32::try_from((self.runtime.timeout() + LEASE_MARGIN).as_secs()).unwrap_or(u32::MAX),
             attending: true,
             slots: self.runtime.parallel() as u32,
+            daily_budget: self.runtime.daily_budget,
             ..LeaseRequest::default()
         };
         while self.stop.borrow().is_none() {

@@ -56,7 +56,8 @@ fn a_real_run_that_was_copied_into_the_suite_never_counts() {
     let run = crate::harness::Ran::from(agent.stdin(input).output().unwrap()).exits(0).json();
     world.json(&["feedback", &pick(&run, "run_id"), "--bad", "--note", "That is for billing."]);
 
-    let ran = world.run(&["improve", "desk", "--yes"]).exits(0).says("Not counted  1 held-out task");
+    let ran =
+        world.run(&["improve", "desk", "--yes", "--drafter", "writer"]).exits(0).says("Not counted  1 held-out task");
     assert!(!ran.stdout.contains("gate-refund-0"));
     assert!(drafter.asked()[0].last("user").contains("That is for billing."));
 }

@@ -16,7 +16,7 @@ const MOST_PAIRS: usize = 176;
 const FIXED_PAIRS: f64 = 90.0;
 
 /// The systems that ran every task.
-fn agents() -> Vec<Vec<f64>> {
+pub fn agents() -> Vec<Vec<f64>> {
     let mut rates = BTreeMap::<String, BTreeMap<String, f64>>::new();
     for row in csv::Reader::from_path(shared("corpus/outcomes/terminal-bench-2.csv")).unwrap().deserialize() {
         let (system, task, successes, trials): (_, _, f64, f64) = row.unwrap();

@@ -12,3 +12,4 @@ mod operations;
 mod otel_sdk;
 mod proofs;
 mod trajectories;
+mod watch;

@@ -8,7 +8,7 @@ use tianwen_runner::folder::Folder;
 
 use crate::{Answer, context::Context, out};
 
-/// Let Candidates that pass be promoted without asking
+/// Let Candidates that pass be promoted without asking, and canaries roll back
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Give a standing authorization for one Skill of this scope
@@ -18,6 +18,9 @@ pub enum Command {
         /// How long it lasts
         #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..))]
         days: u16,
+        /// Only let a canary roll back; Promotions are still asked for
+        #[arg(long)]
+        rollback_only: bool,
     },
     /// List a Skill's authorizations that are in force
     #[command(after_help = "Example:\n  tianwen authorization list triage")]
@@ -31,17 +34,21 @@ impl Command {
     pub async fn run(self, context: &Context) -> Answer {
         let client = context.client().await?;
         match self {
-            Self::Grant { name, days } => {
+            Self::Grant { name, days, rollback_only } => {
                 if let Ok(folder) = Folder::new(&client, &context.project()?, &name) {
                     folder.register().await?;
                 }
                 let expires_us = (Utc::now() + TimeDelta::days(days.into())).timestamp_micros();
-                let (kind, skill) = (AuthorizationKind::Standing.into(), Some(context.skill(&name)?));
+                let (kind, promotion) = match rollback_only {
+                    true => (AuthorizationKind::Rollback, ""),
+                    false => (AuthorizationKind::Standing, "a Candidate that passes is promoted, and "),
+                };
+                let (kind, skill) = (kind.into(), Some(context.skill(&name)?));
                 let receipt =
                     client.authorize(AuthorizeRequest { kind, skill, expires_us, ..Default::default() }).await?;
                 let text = || {
                     format!(
-                        "{}: until {}, a Candidate of {name} that passes is promoted",
+                        "{}: for {name} until {}, {promotion}a canary may roll back",
                         short(&receipt.id),
                         out::time(expires_us)
                     )

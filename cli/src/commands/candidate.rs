@@ -9,7 +9,7 @@ use crate::{
     Answer,
     context::Context,
     out::{self, Stream},
-    show::{diff, evaluation::Review},
+    show::{diff, evaluation::Review, watch},
 };
 
 /// See the versions that were proposed, and how they did
@@ -63,6 +63,10 @@ impl Command {
                 if !context.json {
                     let (version, author) = (short(&candidate.version), candidate.author.clone().unwrap_or_default());
                     out::say(&format!("{}: version {version}, written by {author}", candidate.id));
+                    if !candidate.case_id.is_empty() {
+                        let mark = watch::retraction(&client.get_grounds(&candidate.case_id).await?);
+                        mark.inspect(|mark| out::say(&out::labelled("Retracted", mark)));
+                    }
                 }
                 match newest(&evaluations, &candidate) {
                     Some(evaluation) => {

@@ -18,7 +18,7 @@ use crate::{
     show::{self, evaluation::Review, progress::Terminal},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// A Skill of tianwen.toml
     name: String,
@@ -56,7 +56,7 @@ pub struct Args {
     model: ModelFlags,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     /// anthropic, openai, openrouter, deepseek, qwen, ollama, lmstudio, uncommonroute or custom
@@ -89,6 +89,15 @@ impl From<ModelFlags> for ModelChoice {
 
 impl Args {
     pub async fn run(self, context: &Context, until: Step, resume_only: bool) -> Answer {
+        let show_tasks = self.show_tasks;
+        let (setup, client) = (self.set_up(context, until, resume_only).await?, context.client().await?);
+        if until > Step::Discover {
+            super::consent::for_drafters(context, &client, &setup, true).await?;
+        }
+        drive(context, &client, &setup, show_tasks).await
+    }
+
+    pub async fn set_up(self, context: &Context, until: Step, resume_only: bool) -> Result<Setup> {
         let Self {
             name,
             candidate,
@@ -97,11 +106,11 @@ impl Args {
             yes,
             new_protocol,
             anyway,
-            show_tasks,
             unconfined,
             model,
             no_worse,
             cheaper,
+            ..
         } = self;
         let margin = no_worse.unwrap_or(if cheaper { USUAL_MARGIN } else { 0.0 });
         let options = Options {
@@ -118,8 +127,7 @@ impl Args {
             cheaper,
         };
         let mut setup = Setup::load(&context.project()?, &name, options)?;
-        confine(&mut setup, unconfined).await?;
-        drive(context, &context.client().await?, &setup, show_tasks).await
+        confine(&mut setup, unconfined).await.map(|()| setup)
     }
 }
 
@@ -167,6 +175,10 @@ pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks
         }
         (None, Step::Evaluate) => labelled("Next", &setup.command("shadow")),
         (None, _) => labelled("Next", &setup.command("promote")),
+    };
+    let ending = match *promoted && setup.config.canary.is_some() {
+        true => ending + "\n" + &labelled("Canary", &super::watch::terms(&client.get_watch(&setup.skill).await?)),
+        false => ending,
     };
     if !context.json {
         out::say(&ending);

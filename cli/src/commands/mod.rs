@@ -5,14 +5,17 @@ mod authorization;
 mod backup;
 mod candidate;
 mod completions;
+mod consent;
 mod daemon;
 mod demo;
 mod doctor;
 mod example;
 mod export;
+mod exposure;
 mod feedback;
 mod gate;
 mod goal;
+mod history;
 mod import;
 mod improve;
 mod inbox;
@@ -29,6 +32,8 @@ mod stats;
 mod status;
 mod ticket;
 mod token;
+mod unattended;
+mod watch;
 mod why;
 
 use tianwen_proto::v1::MoveKind;
@@ -42,9 +47,9 @@ pub enum Command {
     Init(init::Args),
     /// Take a Skill through the whole loop, from wherever it stands
     #[command(
-        after_help = "Examples:\n  tianwen improve triage\n  tianwen improve triage --candidate drafts/SKILL.md --yes"
+        after_help = "Examples:\n  tianwen improve triage\n  tianwen improve triage --candidate drafts/SKILL.md --yes\n  tianwen improve triage --watch --daily-runs 300"
     )]
-    Improve(improve::Args),
+    Improve(unattended::Args),
     /// Step 1 of improve: run the discovery tasks, and turn repeated failures into Tickets
     #[command(after_help = "Example:\n  tianwen discover triage")]
     Discover(improve::Args),
@@ -67,6 +72,8 @@ pub enum Command {
     #[command(after_help = "Example:\n  tianwen restore triage")]
     Restore(rollback::Args),
     Why(why::Args),
+    Watch(watch::Args),
+    Exposure(exposure::Args),
     Status(status::Args),
     Goal(Box<goal::Args>),
     Run(run::Args),
@@ -86,6 +93,8 @@ pub enum Command {
     #[command(subcommand)]
     Token(token::Command),
     Policy(policy::Args),
+    #[command(subcommand)]
+    Consent(consent::Command),
     Gate(gate::Args),
     Stats(stats::Args),
     #[command(subcommand)]
@@ -116,7 +125,7 @@ impl Command {
         match self {
             Self::Example(args) => args.run(context).await,
             Self::Init(args) => args.run(context),
-            Self::Improve(args) => args.run(context, Step::Promote, false).await,
+            Self::Improve(args) => args.run(context).await,
             Self::Discover(args) => args.run(context, Step::Discover, false).await,
             Self::Draft(args) => args.run(context, Step::Draft, false).await,
             Self::Evaluate(args) => args.run(context, Step::Evaluate, false).await,
@@ -125,6 +134,8 @@ impl Command {
             Self::Rollback(args) => args.run(context, MoveKind::Rollback).await,
             Self::Restore(args) => args.run(context, MoveKind::Restore).await,
             Self::Why(args) => args.run(context).await,
+            Self::Watch(args) => args.run(context).await,
+            Self::Exposure(args) => args.run(context).await,
             Self::Status(args) => args.run(context).await,
             Self::Goal(args) => args.run(context).await,
             Self::Run(args) => args.run(context).await,
@@ -138,6 +149,7 @@ impl Command {
             Self::Authorization(command) => command.run(context).await,
             Self::Token(command) => command.run(context).await,
             Self::Policy(args) => args.run(context).await,
+            Self::Consent(command) => command.run(context).await,
             Self::Gate(args) => args.run(context),
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,

@@ -6,7 +6,7 @@ use tianwen_proto::{
     text::{Word, short},
     v1::Outcome,
 };
-use tianwen_runner::ordinary::Errand;
+use tianwen_runner::{folder::Folder, ordinary::Errand};
 
 use crate::{
     Answer, asked_to_end,
@@ -39,7 +39,14 @@ impl Args {
         let Self { skill, check, severe, command } = self;
         let errand = Errand { command, skill, check, severe, keep_stdout_clear: context.json };
         let cancelled = asked_to_end().map(|()| Problem::refused("interrupted", "the Run was cancelled"));
-        let done = errand.run(&context.client().await?, &context.project()?, cancelled).await?;
+        let (client, project) = (context.client().await?, context.project()?);
+        if let Some(folder) = errand.skill.as_ref().and_then(|name| Folder::new(&client, &project, name).ok())
+            && let Ok(Some(edit)) = folder.keep_edit().await
+        {
+            let (path, id) = (folder.path.display(), short(&edit.id));
+            out::warn(&format!("{path} holds an unreleased edit, {id}; TIANWEN_SKILL_DIR has the released version"));
+        }
+        let done = errand.run(&client, &project, cancelled).await?;
         let (receipt, result) = (&done.receipt, &done.result);
         if context.json {
             out::json(&out::merged(
@@ -58,6 +65,11 @@ impl Args {
             result.outcome().word(),
             show::decision(receipt)
         ));
+        if let Some(name) = &errand.skill
+            && let Err(problem) = super::watch::heed(&client, &project, name).await
+        {
+            out::warn(&format!("cannot follow the watch on {name}: {problem}"));
+        }
         Ok(result.outcome() == Outcome::Met || (errand.check.is_none() && done.exited_cleanly))
     }
 }

@@ -164,7 +164,7 @@ impl Command {
     }
 }
 
-fn table(runs: &[Run], totals: &Totals, next_page: &str) -> String {
+pub fn table(runs: &[Run], totals: &Totals, next_page: &str) -> String {
     if runs.is_empty() {
         return "No Runs match. They come from `tianwen import`, `tianwen run` and `tianwen improve`.".to_owned();
     }

@@ -2,7 +2,7 @@ use std::path::{self, Path, PathBuf};
 
 use serde_json::json;
 use tianwen_proto::{
-    Client, Context as _, Problem,
+    Client, Context as _, Problem, Result,
     json::to_json,
     text::{Word, short},
     v1::{AddSkillRequest, MoveKind, OverrideRequest, SkillRef, skill_history::Entry},
@@ -13,7 +13,7 @@ use tianwen_runner::{
     skill,
 };
 
-use super::{init, rollback};
+use super::{history, init, rollback};
 use crate::{
     Answer,
     context::Context,
@@ -38,9 +38,25 @@ pub enum Command {
     /// Show a Skill's active version and every move of its pointer
     #[command(after_help = "Example:\n  tianwen skill show triage")]
     Show { name: String },
-    /// Show what changed between two versions
-    #[command(after_help = "Example:\n  tianwen skill diff 3f9a1c02 77c108be")]
-    Diff { old: String, new: String },
+    /// Show each move with its Candidate, Lessons, Ticket and Evaluation, newest first
+    #[command(after_help = "Example:\n  tianwen skill log triage")]
+    Log { name: String },
+    /// Show what changed between two versions. A Skill's name alone shows its folder's edit, or else its last release
+    #[command(
+        after_help = "Examples:\n  tianwen skill diff triage\n  tianwen skill diff triage@1 triage\n  tianwen skill diff 3f9a1c02 candidate-77c1"
+    )]
+    Diff {
+        /// A version, a Candidate, a Skill's name for its active version, or NAME@REVISION
+        old: String,
+        new: Option<String>,
+    },
+    /// Show for each line of the active version the release, Lesson, Ticket and Evaluation that put it there
+    #[command(after_help = "Example:\n  tianwen skill blame triage")]
+    Blame {
+        name: String,
+        /// A file of the Skill other than its main one
+        file: Option<String>,
+    },
     /// Write the files of any version, also a Candidate's, into a new folder
     #[command(after_help = "Example:\n  tianwen skill export 3f9a1c02 old-triage")]
     Export { version: String, dir: PathBuf },
@@ -95,7 +111,11 @@ impl Command {
                     || format!("{name} is {}\n\n{}", show::version(&pointer), table()),
                 );
             }
-            Self::Diff { old, new } => match diff::between(&client, &old, &new).await? {
+            Self::Log { name } => return history::log(context, &client, &context.skill(&name)?).await,
+            Self::Blame { name, file } => {
+                return history::blame(context, &client, &context.skill(&name)?, file.as_deref()).await;
+            }
+            Self::Diff { old, new } => match changes(&client, &project, &old, new.as_deref()).await? {
                 diff if context.json => out::json(&json!({ "diff": diff })),
                 diff => diff::print(Stream::Out, &diff),
             },
@@ -164,4 +184,42 @@ async fn add(context: &Context, project: &Project, client: &Client, path: &Path,
         || format!("{name} is {}{}", show::version(&pointer), saved.as_ref().map(aside).unwrap_or_default()),
     );
     Ok(true)
+}
+
+/// The version that a person means by a digest as it is shown, a Candidate's id, a Skill's name, or `NAME@REVISION`.
+pub async fn version_named(client: &Client, project: &Project, typed: &str) -> Result<String> {
+    let split = typed.rsplit_once('@').and_then(|(name, revision)| Some((name, Some(revision.parse::<u64>().ok()?))));
+    let (name, revision) = split.unwrap_or((typed, None));
+    let moves = match client.moves(&SkillRef::new(&project.scope, name)).await {
+        Err(problem) if problem.reason != "unregistered" => return Err(problem),
+        Err(_) if name.starts_with("candidate-") => return Ok(client.get_candidate(name).await?.version),
+        Err(_) => {
+            let hint = "name a version, a Candidate or a Skill; to see them: tianwen skill log NAME";
+            return Ok(client.get_version(name).await.map_err(|problem| problem.hint(hint))?.version());
+        }
+        Ok(moves) => moves,
+    };
+    let found = moves.iter().map(|moved| moved.to()).rfind(|to| revision.is_none_or(|wanted| wanted == to.revision));
+    found.map(|pointer| pointer.version).filter(|version| !version.is_empty()).ok_or_else(|| {
+        Problem::not_found(format!("`{typed}` names no version"))
+            .hint(format!("see its versions: tianwen skill log {name}"))
+    })
+}
+
+async fn changes(client: &Client, project: &Project, old: &str, new: Option<&str>) -> Result<String> {
+    if let Some(new) = new {
+        let (old, new) = (version_named(client, project, old).await?, version_named(client, project, new).await?);
+        return diff::between(client, &old, &new).await;
+    }
+    let receipt = client.get_release_receipt(SkillRef::new(&project.scope, old)).await?;
+    let (release, active) = (receipt.release.unwrap_or_default(), receipt.pointer.unwrap_or_default().version);
+    if let Ok(folder) = Folder::new(client, project, old)
+        && let State::Edited(files) = folder.state().await?
+    {
+        return Ok(diff::unified(&client.get_version(&active).await?, &files));
+    }
+    match release.from_version.as_str() {
+        "" => Ok(String::new()),
+        parent => diff::between(client, parent, &active).await,
+    }
 }

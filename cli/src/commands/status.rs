@@ -4,8 +4,11 @@ use serde_json::json;
 use tianwen_proto::{
     Client, Result,
     json::to_json,
-    text::{count, short},
-    v1::{ListTicketsRequest, Pointer, SkillRef, Stage, TicketStatus, Verdict},
+    text::{Word, count, short},
+    v1::{
+        Candidate, Evaluation, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, SkillRef, Stage, TicketStatus,
+        Verdict, Watch, WatchState,
+    },
 };
 use tianwen_runner::{
     folder::{Folder, State},
@@ -19,9 +22,13 @@ use crate::{Answer, context::Context, out, show};
 #[command(after_help = "Example:\n  tianwen status")]
 pub struct Args {}
 
+#[derive(Default)]
 struct Standing {
     pointer: Pointer,
     folder: &'static str,
+    /// What the folder holds, if that was never released, and how many Runs of real work used it.
+    edit: Option<(Candidate, i64)>,
+    watch: Option<Watch>,
     next: String,
 }
 
@@ -36,7 +43,7 @@ impl Args {
                 Some(pointer) => standing(&client, context.at.is_none().then_some(&project), pointer.clone()).await?,
                 None => {
                     let pointer = Pointer { scope: project.scope.clone(), name: name.clone(), ..Pointer::default() };
-                    Standing { pointer, folder: "unregistered", next: String::new() }
+                    Standing { pointer, folder: "unregistered", ..Standing::default() }
                 }
             });
         }
@@ -44,11 +51,15 @@ impl Args {
         let open = tickets.iter().filter(|ticket| ticket.status() == TicketStatus::Open).count();
         context.print(
             || {
-                let skills = skills.iter().map(|one| out::merged(to_json(&one.pointer), json!({ "folder": one.folder, "next": one.next })));
+                let skills = skills.iter().map(|Standing { pointer, folder, edit, watch, next }| {
+                    let edit = edit.as_ref().map(|(candidate, runs)| out::merged(to_json(candidate), json!({ "runs": runs })));
+                    let watch = watch.as_ref().map(to_json);
+                    out::merged(to_json(pointer), json!({ "folder": folder, "edit": edit, "watch": watch, "next": next }))
+                });
                 json!({ "scope": project.scope, "skills": skills.collect::<Vec<_>>(), "open_tickets": open, "daemon": to_json(&daemon) })
             },
             || {
-                let row = |Standing { pointer, folder, next }: &Standing| {
+                let row = |Standing { pointer, folder, next, .. }: &Standing| {
                     let version = if pointer.revision == 0 { String::new() } else { show::version(pointer) };
                     [pointer.name.clone(), version, (*folder).to_owned(), next.clone()]
                 };
@@ -68,19 +79,31 @@ impl Args {
 /// The past has no `project`: what its folders held then is unknown.
 async fn standing(client: &Client, project: Option<&Project>, pointer: Pointer) -> Result<Standing> {
     let (name, skill) = (&pointer.name, SkillRef::new(&pointer.scope, &pointer.name));
+    let (evaluations, mut edit) = (client.evaluations(&skill).await?, None);
     let (folder, mut next) = match project.map(|project| Folder::new(client, project, name)) {
         None => ("", String::new()),
         Some(Err(_)) => ("undeclared", String::new()),
         Some(Ok(folder)) => match folder.state().await {
             Ok(State::InStep) => ("in-step", String::new()),
             Ok(State::Lagging) => ("lagging", format!("it lags behind the pointer: tianwen skill sync {name}")),
-            Ok(State::Edited(_)) => ("edited", format!("the edit is unevaluated: tianwen improve {name}")),
+            Ok(State::Edited(_)) => match folder.keep_edit().await {
+                Ok(Some(candidate)) => {
+                    let (scope, version, purpose) =
+                        (skill.scope.clone(), candidate.version.clone(), Purpose::Ordinary.into());
+                    let runs =
+                        client.sum_runs(ListRunsRequest { scope, version, purpose, ..Default::default() }).await?.runs;
+                    let next = about_edit(name, &candidate, runs, &evaluations);
+                    edit = Some((candidate, runs));
+                    ("edited", next)
+                }
+                Ok(None) => ("in-step", String::new()),
+                Err(problem) => ("edited", format!("the edit is unevaluated, and cannot be saved: {problem}")),
+            },
             Err(problem) => ("unreadable", problem.message),
         },
     };
-    let moves = client.moves(&skill).await?;
-    let newest =
-        client.evaluations(&skill).await?.into_iter().rfind(|one| one.plan().parent_version == pointer.version);
+    let (moves, watch) = (client.moves(&skill).await?, client.get_watch(&skill).await?);
+    let newest = evaluations.into_iter().rfind(|one| one.plan().parent_version == pointer.version);
     if let Some(newest) =
         newest.filter(|one| next.is_empty() && moves.iter().all(|moved| moved.evaluation_id != one.plan().id))
     {
@@ -91,5 +114,26 @@ async fn standing(client: &Client, project: Option<&Project>, pointer: Pointer) 
             _ => String::new(),
         };
     }
-    Ok(Standing { pointer, folder, next })
+    let news = match (&watch.canary, watch.state()) {
+        _ if watch.proposes_rollback => show::watch::proposal(&watch),
+        (Some(_), WatchState::Worse) => Some(show::watch::verdict(&watch)),
+        (Some(canary), WatchState::Watching | WatchState::Inconclusive) => {
+            let (percent, pairs) = (canary.terms.unwrap_or_default().percent, watch.count.unwrap_or_default().pairs);
+            Some(format!("on a canary for {percent}% of Runs, with {}: tianwen watch {name}", count(pairs, "pair")))
+        }
+        _ => None,
+    };
+    let next = news.into_iter().chain(Some(next).filter(|next| !next.is_empty())).collect::<Vec<_>>().join("; ");
+    Ok(Standing { pointer, folder, edit, watch: Some(watch), next })
+}
+
+fn about_edit(name: &str, edit: &Candidate, runs: i64, evaluations: &[Evaluation]) -> String {
+    let (id, used) =
+        (short(&edit.id), if runs > 0 { format!(", and {} used it", count(runs, "Run")) } else { String::new() });
+    match evaluations.iter().rfind(|one| one.plan().candidate_id == edit.id).map(|one| one.verdict().0) {
+        None => format!("{id} is unevaluated{used}: tianwen improve {name}"),
+        Some(Verdict::Unspecified) => format!("{id} is part-way{used}: tianwen improve {name}"),
+        Some(Verdict::Pass) => format!("{id} passed the gate{used}: tianwen improve {name}"),
+        Some(verdict) => format!("{id} has the verdict {}{used}: tianwen candidate show {id}", verdict.word()),
+    }
 }

@@ -56,7 +56,7 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
                 "Move",
                 format!(
                     "{kind} to revision {revision}{from}, by {} on {}{reason}",
-                    entry.actor,
+                    if moved.canary_id.is_empty() { &entry.actor } else { "the canary" },
                     out::time(entry.time_us)
                 ),
             ));
@@ -140,6 +140,7 @@ async fn origin(client: &Client, receipt: &ReleaseReceipt, case: &Case) -> Resul
             count(failing.len(), "failing Run")
         ),
     ));
+    lines.extend(show::watch::retraction(&client.get_grounds(&case.id).await?).map(|mark| ("Retracted", mark)));
     lines.push(("Ticket", format!("{} ({}): {}", short(&ticket.id), ticket.status().word(), ticket.title)));
     lines.extend(ticket.before_and_since().map(|rates| ("Observed", rates)));
     let signals = client.list_signals(ListSignalsRequest { page: None, ticket_id: ticket.id.clone() }).await?.signals;

@@ -4,6 +4,7 @@ pub mod diff;
 pub mod evaluation;
 pub mod progress;
 pub mod ticket;
+pub mod watch;
 
 use tianwen_proto::{
     outline::is_id,

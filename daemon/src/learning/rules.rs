@@ -155,7 +155,11 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     // Another Protocol's discovery task may be a gate task of this one, and another version's failure may be mended.
     let is_fair = |run: &RunState| {
         let bound = run.binding.manifest.iter().all(|bound| bound.name != skill.name || bound.version == version);
-        run.binding.protocol_id.is_empty() || (run.binding.protocol_id == protocol_id && bound)
+        if run.binding.protocol_id.is_empty() {
+            !request.suite_only
+        } else {
+            run.binding.protocol_id == protocol_id && bound
+        }
     };
     let mut failing: Vec<_> = tickets::view::signals_of(tx, &ticket.id)
         .filter_map(|signal| tx.get(&RUNS, signal.run_id))

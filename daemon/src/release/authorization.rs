@@ -35,7 +35,7 @@ pub fn authorize(tx: &mut Tx, request: AuthorizeRequest) -> Result<Receipt> {
             let candidate = find_candidate(tx, &request.candidate_id)?;
             (wanted.skill, wanted.candidate_id) = (candidate.skill, candidate.id);
         }
-        AuthorizationKind::Standing => {
+        AuthorizationKind::Standing | AuthorizationKind::Rollback => {
             let skill = required(request.skill, "skill")?;
             pointer(tx, &skill)?;
             wanted.skill = Some(skill);

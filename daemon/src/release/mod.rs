@@ -3,7 +3,7 @@
 //! A version never changes, so releasing one means moving the pointer, and taking it back is one more move. Each
 //! move is a compare-and-swap on the revision and names its grounds, so the ledger alone says why a version is live.
 
-mod authorization;
+pub mod authorization;
 pub mod rules;
 mod service;
 pub mod view;

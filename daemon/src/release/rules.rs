@@ -19,7 +19,7 @@ use crate::{
     evaluation,
     ids::{check_name, required, skill_key},
     learning::{rules::find_candidate, view::CANDIDATES},
-    runs::intake::instructions_digest,
+    runs::{self, intake::instructions_digest},
     state::IS_SCRATCH,
     tickets,
 };
@@ -42,7 +42,8 @@ pub fn store_version(tx: &mut Tx, skill: &SkillRef, files: SkillFiles) -> Result
     }
     let instructions = instructions_digest(tx.keys, files.instructions());
     let stored = VersionStored { version: version.clone(), instructions, skill: Some(skill.clone()) };
-    tx.record_with(Fact::VersionStored(stored), &Body { files: Some(files), ..Body::default() });
+    tx.record_with(Fact::VersionStored(stored.clone()), &Body { files: Some(files), ..Body::default() });
+    runs::rules::recognise_earlier(tx, stored);
     Ok(version)
 }
 
@@ -78,7 +79,7 @@ pub fn ensure_parent_is_active(view: &View, skill: &SkillRef, parent: &str) -> R
         .hint(format!("start from the active version: tianwen improve {}", skill.name)))
 }
 
-fn at_revision(view: &View, skill: &SkillRef, expected: u64) -> Result<Pointer> {
+pub fn at_revision(view: &View, skill: &SkillRef, expected: u64) -> Result<Pointer> {
     let pointer = pointer(view, skill)?;
     if pointer.revision == expected {
         return Ok(pointer);
@@ -129,9 +130,9 @@ pub fn overrule(tx: &mut Tx, request: OverrideRequest) -> Result<Receipt> {
     Ok(release(tx, pointer, candidate.version, grounds, &request.reason))
 }
 
-/// Rolls back, restores or withdraws.
-pub fn retrace(tx: &mut Tx, request: MoveRequest, kind: MoveKind) -> Result<Receipt> {
-    let skill = required(request.skill, "skill")?;
+/// Rolls back, restores or withdraws, as `grounds` say.
+pub fn retrace(tx: &mut Tx, request: MoveRequest, grounds: Move) -> Result<Receipt> {
+    let (skill, kind) = (required(request.skill, "skill")?, grounds.kind());
     let from = at_revision(tx, &skill, request.expected_revision)?;
     let releases = tx.get(&RELEASES, skill_key(&skill)).unwrap_or_default();
     let top = releases.standing.last().copied().unwrap_or_default();
@@ -148,7 +149,7 @@ pub fn retrace(tx: &mut Tx, request: MoveRequest, kind: MoveKind) -> Result<Rece
     let earlier = move_at(tx, &skill, released_at);
     let Pointer { version, ungated, .. } = earlier.pointer.unwrap_or_default();
     let to = Pointer { version, ungated, revision: from.revision + 1, ..from.clone() };
-    let receipt = record(tx, &from, to, Move { kind: kind.into(), released_at, ..Move::default() }, &request.reason);
+    let receipt = record(tx, &from, to, Move { released_at, ..grounds }, &request.reason);
     match kind {
         MoveKind::Rollback => follow(tx, &move_at(tx, &skill, top).candidate_id, false),
         _ => follow(tx, &earlier.candidate_id, true),

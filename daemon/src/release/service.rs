@@ -2,7 +2,7 @@ use tianwen_proto::{
     Result,
     v1::{
         AddSkillRequest, AuthorizeRequest, ById, ListAuthorizationsResponse, ListSkillsRequest, ListSkillsResponse,
-        MoveKind, MoveRequest, OverrideRequest, Pointer, PromoteRequest, Receipt, ReleaseReceipt, RevokeRequest,
+        Move, MoveKind, MoveRequest, OverrideRequest, Pointer, PromoteRequest, Receipt, ReleaseReceipt, RevokeRequest,
         SkillFiles, SkillHistory, SkillRef, release_server::Release, skill_history::Entry, skills_server::Skills,
     },
 };
@@ -31,7 +31,8 @@ impl Service {
         // Three calls share this request, and a key that was used for one must not answer for another.
         let mut identity = self.identify(&request)?;
         identity.content.push(kind as u8);
-        self.write_as(identity, move |tx| rules::retrace(tx, request, kind)).await
+        self.write_as(identity, move |tx| rules::retrace(tx, request, Move { kind: kind.into(), ..Move::default() }))
+            .await
     }
 }
 
@@ -93,7 +94,7 @@ impl Release for Service {
     }
 
     async fn promote(&self, request: Request<PromoteRequest>) -> Reply<Receipt> {
-        self.write(request, rules::promote).await
+        self.write(request, crate::watch::rules::promote).await
     }
 
     async fn rollback(&self, request: Request<MoveRequest>) -> Reply<Receipt> {

@@ -5,5 +5,6 @@ pub mod intake;
 pub mod query;
 pub mod rules;
 mod service;
+pub mod spending;
 mod tally;
 pub mod view;

@@ -11,11 +11,12 @@ use tianwen_proto::{
     },
 };
 
-use super::view::{CHILDREN, RUNS, RunState, TIMELINE};
+use super::view::{BY_VERSION, CHILDREN, RUNS, RunState, TIMELINE};
 use crate::{
     access::caller,
     engine::{Engine, Keys},
     page::Paging,
+    release::view::VERSIONS,
     state::STATS,
 };
 
@@ -41,11 +42,13 @@ pub fn detail(engine: &Engine, run: &RunState) -> Result<RunDetail> {
                 whole.attributes.extend(part.attributes);
                 whole.items.extend(part.items);
             }
-            None => {
-                if let Some(Fact::FeedbackGiven(given)) = engine.record(sequence)?.event.and_then(|event| event.fact) {
-                    detail.feedback.push(Feedback { good: given.good, note: body.text });
+            None => match engine.record(sequence)?.event.and_then(|event| event.fact) {
+                Some(Fact::FeedbackGiven(given)) => {
+                    detail.feedback.push(Feedback { good: given.good, note: body.text })
                 }
-            }
+                Some(Fact::FeedbackRetracted(_)) => detail.feedback.clear(),
+                _ => {}
+            },
         }
     }
     whole.items = tianwen_transcript::merge(whole.items);
@@ -92,9 +95,14 @@ pub fn list(engine: &Engine, filter: &ListRunsRequest) -> Result<ListRunsRespons
     let (wanted_text, mut runs) = (filter.text.to_lowercase(), vec![]);
     loop {
         let stride: Vec<_> = engine.read(|view| {
-            let ids = view.scan_after(&TIMELINE, (), Order::Descending, &after).take(STRIDE);
+            let ids: Vec<_> = match view.get(&VERSIONS, &filter.version) {
+                Some(_) => {
+                    view.scan_after(&BY_VERSION, &filter.version, Order::Descending, &after).take(STRIDE).collect()
+                }
+                None => view.scan_after(&TIMELINE, (), Order::Descending, &after).take(STRIDE).collect(),
+            };
             let is_early = |run: &RunState| filter.since_us != 0 && run.started_us < filter.since_us;
-            let runs = ids.map(|(cursor, id)| (cursor, view.get(&RUNS, id)));
+            let runs = ids.into_iter().map(|(cursor, id)| (cursor, view.get(&RUNS, id)));
             Ok(runs.take_while(|(_, run)| !run.as_ref().is_some_and(is_early)).collect())
         })?;
         if stride.is_empty() {
@@ -135,7 +143,7 @@ pub fn sum(engine: &Engine, mut filter: ListRunsRequest) -> Result<Totals> {
 fn matches(run: &RunState, filter: &ListRunsRequest) -> bool {
     let has_skill = || {
         let used = run.to_run().skills_used;
-        let mut skills = used.iter().chain(&run.binding.manifest);
+        let mut skills = used.iter().chain(run.skills());
         skills.any(|skill| {
             (filter.skill.is_empty() || skill.name == filter.skill) && skill.version.starts_with(&filter.version)
         })

@@ -7,20 +7,22 @@ use tianwen_proto::{
     v1::{
         BindRunRequest, Binding, Body, Decision, EvidenceClass, Failure, FailureClass, FeedbackGiven,
         GiveFeedbackRequest, ItemsRecorded, Outcome, OutcomeRecorded, Purpose, Receipt, RecordOutcomeRequest, RunBound,
-        RunResult, ScopeChosen, SkillRef, SkillUsed, SkillVersion, Source, TokenRole, Transcript, event::Fact,
+        RunResult, ScopeChosen, SkillRef, SkillUsed, SkillVersion, Source, TokenRole, Transcript, VersionStored,
+        event::Fact,
     },
 };
 use tianwen_transcript::mask;
 
 use super::{
     intake::{self, Intake, ItemFacts},
-    view::{LANDMARKS, RUNS, RunState, TALLIES},
+    spending,
+    view::{LANDMARKS, RUNS, RunState, TALLIES, UNRECOGNISED},
 };
 use crate::{
     access::Caller,
     engine::{Keys, Tx, pack},
     ids::{self, check_name, made, required, tame_name},
-    release, tickets,
+    release, tickets, watch,
 };
 
 /// Finds a Run by its id or its trace id.
@@ -56,7 +58,8 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         let pointer = release::view::active(tx, &SkillRef::new(&request.scope, name))?;
         Ok(SkillVersion { name: pointer.name, version: pointer.version })
     };
-    let binding = Binding {
+    spending::admit(tx, &request.scope, request.daily_budget)?;
+    let mut binding = Binding {
         run_id: run_id.clone(),
         manifest: request.skills.iter().map(pin).collect::<Result<_>>()?,
         scope: request.scope,
@@ -67,6 +70,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         contract: tx.keys.digest(&[request.contract.as_bytes()]),
         ..Binding::default()
     };
+    watch::rules::deal(tx, &mut binding);
     let transcript = Some(Transcript { source: Some(source), ..Transcript::default() });
     let body = Body { transcript, text: mask::text(&request.contract).into_owned(), ..Body::default() };
     tx.record_with(Fact::RunBound(RunBound { binding: Some(binding), lease: None }), &body);
@@ -199,6 +203,15 @@ fn recognise(view: &View, mut used: SkillUsed) -> SkillUsed {
     used
 }
 
+/// The same for the scope's Runs that were recorded before their version was, as when an edit is used first and saved later.
+pub fn recognise_earlier(tx: &mut Tx, stored: VersionStored) {
+    let ((scope, name), text) = (ids::skill_key(&stored.skill), stored.instructions);
+    let is_only = tx.get(&release::view::BY_INSTRUCTIONS, (name, text)).is_some_and(|versions| versions.len() == 1);
+    if is_only && tx.scan(&UNRECOGNISED, (scope, name, text)).next().is_some() {
+        tx.record(Fact::UsesRecognised(stored));
+    }
+}
+
 pub fn record_outcome(tx: &mut Tx, request: RecordOutcomeRequest) -> Result<Receipt> {
     let run = find(tx, tx.keys, &request.run_id)?;
     if run.lease.is_some() {
@@ -241,6 +254,7 @@ fn record_result(tx: &mut Tx, run: &RunState, result: RunResult, origin: Outcome
         ..origin
     };
     tx.record_with(Fact::OutcomeRecorded(recorded), &Body { result: Some(result), ..Body::default() });
+    watch::rules::follow(tx, &run.binding);
 }
 
 fn failure_of(keys: &Keys, result: &RunResult) -> Option<Failure> {

@@ -1,13 +1,16 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::v1::{
-    Binding, Failure, ItemsRecorded, Lease, Outcome, OutcomeRecorded, Purpose, Run, ScopeBasis, SkillUsed,
-    SkillVersion, Totals, Usage, event::Fact,
+    Binding, Failure, FailureClass, ItemsRecorded, Lease, Outcome, OutcomeRecorded, Purpose, Run, ScopeBasis,
+    SkillUsed, SkillVersion, Totals, Usage, event::Fact,
 };
 
-use super::{files::FILES, tally::Tally};
+use super::{files::FILES, spending, tally::Tally};
 use crate::{
     goals,
+    ids::skill_key,
     state::{At, STATS},
     tickets::rate::{self, Exposure},
 };
@@ -22,6 +25,10 @@ pub const MET_RUNS: Table<String> = Table::new(13);
 pub const CHILDREN: Table<String> = Table::new(15);
 /// The ids of the Runs that have each landmark.
 pub const LANDMARKS: Table<Vec<String>> = Table::new(16);
+/// Run ids by each version that they had, start time and first event.
+pub const BY_VERSION: Table<String> = Table::new(104);
+/// The ids of Runs that used a text of no known version, by scope, Skill and that text's digest.
+pub const UNRECOGNISED: Table<String> = Table::new(105);
 
 pub const MIXED: &str = "mixed";
 
@@ -63,6 +70,12 @@ impl RunState {
         matches!(self.binding.purpose(), Purpose::Ordinary | Purpose::Discovery)
     }
 
+    /// The time whose versions it had: its start, or just before the release that a canary kept from it.
+    pub fn as_of_us(&self) -> i64 {
+        let kept_from = self.binding.allotments.iter().filter(|allotment| allotment.gets_parent);
+        kept_from.map(|allotment| allotment.released_us - 1).fold(self.started_us, i64::min)
+    }
+
     /// The Skill in force at a time: the last one used by then, or else the only one on offer.
     pub fn skill_at(&self, time_us: i64) -> SkillVersion {
         let uses = self.uses.iter().filter_map(|used| Some((used.time_us, used.skill.as_ref()?)));
@@ -74,10 +87,8 @@ impl RunState {
         }
     }
 
+    /// The version that it was bound to, unless it is real work and is known to have loaded another, such as an edit.
     pub fn version_of(&self, name: &str) -> SkillVersion {
-        if let Some(bound) = self.binding.manifest.iter().find(|skill| skill.name == name) {
-            return bound.clone();
-        }
         let uses = || {
             self.uses
                 .iter()
@@ -87,8 +98,30 @@ impl RunState {
         let mut versions = uses().map(|(skill, _)| skill.version.as_str()).filter(|version| !version.is_empty());
         let mut texts = uses().map(|(_, text)| text).filter(|text| *text != 0);
         let (version, text) = (versions.next().unwrap_or_default(), texts.next());
+        if let Some(bound) = self.binding.manifest.iter().find(|skill| skill.name == name)
+            && (bound.version.starts_with(version) || self.binding.purpose() != Purpose::Ordinary)
+        {
+            return bound.clone();
+        }
         let changed = versions.any(|other| other != version) || texts.any(|other| Some(other) != text);
         SkillVersion { name: name.to_owned(), version: if changed { MIXED } else { version }.to_owned() }
+    }
+
+    /// Every version that it was given or is known to have used.
+    pub fn skills(&self) -> impl Iterator<Item = &SkillVersion> {
+        self.binding.manifest.iter().chain(self.uses.iter().filter_map(|used| used.skill.as_ref()))
+    }
+
+    fn version_keys(&self) -> BTreeSet<(String, (i64, u64))> {
+        let known = self.skills().filter(|skill| !skill.version.is_empty());
+        known.map(|skill| (skill.version.clone(), self.timeline_key())).collect()
+    }
+
+    fn unrecognised_keys(&self) -> BTreeSet<(String, String, u64)> {
+        let texts = self.uses.iter().filter(|used| used.instructions != 0);
+        let texts =
+            texts.filter_map(|used| Some((used.skill.as_ref().filter(|skill| skill.version.is_empty())?, used)));
+        texts.map(|(skill, used)| (self.binding.scope.clone(), skill.name.clone(), used.instructions)).collect()
     }
 
     pub fn to_run(&self) -> Run {
@@ -148,6 +181,23 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
             run.feedback = feedback.digest;
             feedback.failure.iter().for_each(|failure| run.note_failure(failure, at));
         }),
+        Fact::FeedbackRetracted(retracted) => change(view, &retracted.run_id, |_, run| {
+            run.events.push(at.sequence);
+            run.feedback = 0;
+            run.failures.retain(|failure| failure.class() != FailureClass::Feedback);
+        }),
+        Fact::UsesRecognised(stored) => {
+            let (_, name) = skill_key(&stored.skill);
+            let text = (skill_key(&stored.skill), stored.instructions);
+            for id in view.scan(&UNRECOGNISED, text).collect::<Vec<_>>() {
+                change(view, &id, |_, run| {
+                    let uses = run.uses.iter_mut().filter(|used| used.instructions == stored.instructions);
+                    let skills = uses.filter_map(|used| used.skill.as_mut());
+                    let unknown = skills.filter(|skill| skill.name == name && skill.version.is_empty());
+                    unknown.for_each(|skill| skill.version.clone_from(&stored.version));
+                });
+            }
+        }
         Fact::FilesRead(read) => read.files.iter().for_each(|file| view.put(&FILES, file.path.as_slice(), &file.state)),
         Fact::SignalRaised(signal) => view.update(&RUNS, &signal.run_id, |run| run.signals.push(signal.kind)),
         Fact::SignalWithdrawn(gone) => {
@@ -195,7 +245,7 @@ fn add_items(view: &mut View, run: &mut RunState, items: &ItemsRecorded, at: At)
 fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)) {
     let mut run = view.get(&RUNS, id).unwrap_or_default();
     let (old_key, old_totals, old_usage) = (run.timeline_key(), run.totals, run.usage.clone());
-    let old_met_key = run.met_key();
+    let (old_met_key, old_versions, old_texts) = (run.met_key(), run.version_keys(), run.unrecognised_keys());
     edit(view, &mut run);
     let is = |outcome| i64::from(run.outcome() == outcome);
     run.totals = Totals {
@@ -216,7 +266,13 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
         old_met_key.into_iter().for_each(|key| view.remove(&MET_RUNS, key));
         run.met_key().into_iter().for_each(|key| view.put(&MET_RUNS, key, &id.to_owned()));
     }
+    let (versions, texts) = (run.version_keys(), run.unrecognised_keys());
+    old_texts.difference(&texts).for_each(|key| view.remove(&UNRECOGNISED, (key, id)));
+    texts.difference(&old_texts).for_each(|key| view.put(&UNRECOGNISED, (key, id), &id.to_owned()));
+    old_versions.difference(&versions).for_each(|key| view.remove(&BY_VERSION, key));
+    versions.difference(&old_versions).for_each(|key| view.put(&BY_VERSION, key, &id.to_owned()));
     if (run.totals, &run.usage) != (old_totals, &old_usage) {
+        spending::book(view, &run, &old_totals);
         view.update(&STATS, (), |stats| {
             let totals = stats.totals.get_or_insert_default();
             totals.add(&old_totals, -1);

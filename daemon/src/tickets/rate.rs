@@ -49,7 +49,7 @@ pub fn recount(view: &mut View, run: &mut RunState) {
     versions.iter_mut().for_each(|(name, version)| *version = run.version_of(name).version);
     let moves = view.get(&ERAS, scope).unwrap_or_default();
     let now = Exposure {
-        era_us: moves.into_iter().rfind(|moved| *moved <= run.started_us).unwrap_or_default(),
+        era_us: moves.into_iter().rfind(|moved| *moved <= run.as_of_us()).unwrap_or_default(),
         versions,
         tokens: run.totals.input_tokens.saturating_add(run.totals.output_tokens),
     };

@@ -127,9 +127,9 @@ fn raise(tx: &mut Tx, run: &RunState, signal: Signal) -> (Decision, String) {
     (decision, ticket_id)
 }
 
-/// A failure under the old version, reported late, is no recurrence.
+/// A failure under the old version, reported late or dealt by a canary, is no recurrence.
 fn reopens(ticket: &Ticket, signal: &Signal, run: &RunState) -> bool {
-    let is_after_fix = run.started_us > ticket.resolved_us && (signal.version.is_empty() || !run.binding.observed);
+    let is_after_fix = run.as_of_us() > ticket.resolved_us && (signal.version.is_empty() || !run.binding.observed);
     match ticket.status() {
         TicketStatus::Resolved => signal.version == ticket.resolved_by || is_after_fix,
         status => status == TicketStatus::Withdrawn,

@@ -16,6 +16,7 @@ use crate::{
     ids::{self, check_name, made, skill_key},
     learning,
     runs::{self, intake::Intake, view::RUNS},
+    watch,
 };
 
 /// A unit is settled as inconclusive after this many Runs that were.
@@ -36,7 +37,9 @@ pub fn lease(tx: &mut Tx, request: LeaseRequest, present: &HashSet<u64>) -> Resu
     };
     let is_goal = is_goal(&request.job_id);
     let picked = if is_goal { goals::schedule::pick(tx, &request, &is_held) } else { pick(tx, &request, &is_held) }?;
-    let Some((job_id, position, binding)) = picked else { return made("") };
+    let Some((job_id, position, mut binding)) = picked else { return made("") };
+    runs::spending::admit(tx, &binding.scope, request.daily_budget)?;
+    watch::rules::deal(tx, &mut binding);
 
     let (run_id, expires_us) = (tx.new_id("run"), now + i64::from(request.lease_seconds) * 1_000_000);
     let lease = Lease { job_id: job_id.clone(), position, worker, expires_us, attending: request.attending };

@@ -57,7 +57,8 @@ pub async fn analyze(client: &Client, runtime: &Runtime, ticket: &Ticket) -> Res
     let (topic, prompt) =
         (format!("analysis {}", ticket.id), format!("{:#}", dossier::of_ticket(client, ticket).await?));
     let schema = &texts_schema(&["analysis"]);
-    let question = Question { scope: ticket.scope(), topic: &topic, system: ANALYZE, prompt: &prompt, schema };
+    let question =
+        Question { scope: ticket.scope(), topic: &topic, system: ANALYZE, prompt: &prompt, schema, is_private: true };
     let read = |answer: &Answer| match answer.parse() {
         Ok(Analyzed { analysis }) => filled(analysis),
         Err(ProposalFault::Unreadable) => answer.prose(),
@@ -145,7 +146,8 @@ async fn cause_of(
     let prompt = json!({ "known_causes": known, "run": dossier::of_run(client.get_run_detail(run_id).await?) });
     let (topic, prompt) = (format!("cause {run_id}"), format!("{prompt:#}"));
     let schema = &texts_schema(&["reasoning", "cause"]);
-    let question = Question { scope: ticket.scope(), topic: &topic, system: EXPLAIN, prompt: &prompt, schema };
+    let question =
+        Question { scope: ticket.scope(), topic: &topic, system: EXPLAIN, prompt: &prompt, schema, is_private: true };
     consult_for(client, runtime, &question, |answer| filled(answer.parse::<Explained>()?.cause)).await
 }
 

@@ -47,6 +47,8 @@ struct Sample {
     problems: Vec<String>,
     #[serde(skip)]
     ending: Ending,
+    #[serde(skip)]
+    is_real_work: bool,
 }
 
 /// What a drafter made of a Case.
@@ -76,14 +78,19 @@ impl Brief {
             (samples(&case.failing_run_ids).await?, samples(&case.counterevidence_run_ids).await?);
         Ok(Self { parent: client.get_version(&case.version).await?, failures, counterevidence, case })
     }
+
+    fn is_private(&self) -> bool {
+        self.failures.iter().chain(&self.counterevidence).any(|sample| sample.is_real_work)
+    }
 }
 
 impl Sample {
     fn of(detail: RunDetail, suite: Option<&Suite>) -> Self {
         let binding = detail.run.and_then(|run| run.binding).filter(|binding| !binding.protocol_id.is_empty());
+        let is_real_work = binding.is_none();
         let task = binding.and_then(|binding| suite?.tasks.get(binding.task as usize));
         let result = detail.result.unwrap_or_default();
-        let mut sample = Self { ending: result.ending(), ..Self::default() };
+        let mut sample = Self { ending: result.ending(), is_real_work, ..Self::default() };
         sample.expected =
             task.filter(|task| task.check.takes_expected_as_answer()).map(|task| task.spec.expected.clone());
         if sample.expected.is_none() || result.ending() != Ending::Completed {

@@ -65,6 +65,7 @@ pub async fn draft(
         system: SYSTEM,
         prompt: &format!("{prompt:#}"),
         schema: &schema(&FIELDS),
+        is_private: brief.is_private(),
     };
     let answer = consult(client, runtime, &question).await?;
     let finding = answer.parse().and_then(|answer| finding(answer, brief.parent.instructions()));
@@ -79,6 +80,7 @@ fn shown(samples: &[Sample], most: usize) -> Vec<Sample> {
         expected: sample.expected.as_ref().map(cut),
         problems: sample.problems.iter().rev().take(4).map(cut).collect(),
         ending: sample.ending,
+        is_real_work: sample.is_real_work,
     };
     samples.iter().take(most).map(shorten).collect()
 }

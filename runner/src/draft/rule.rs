@@ -78,6 +78,7 @@ pub async fn draft(
                 system: SYSTEM,
                 prompt: &prompt,
                 schema: &schema(&FIELDS),
+                is_private: true,
             };
             let read = |answer: &Answer| finding(answer.parse()?, ticket, &parent);
             let (answer, found) = consult_for(client, runtime, &question, read).await?;

@@ -77,7 +77,13 @@ impl<'a> Importer<'a> {
     pub async fn register_skills(&self) -> Result<Vec<Problem>> {
         let mut problems = vec![];
         for name in self.project.skills.keys() {
-            match Folder::new(self.client, self.project, name)?.register().await {
+            let folder = Folder::new(self.client, self.project, name)?;
+            match async {
+                folder.register().await?;
+                folder.keep_edit().await
+            }
+            .await
+            {
                 Err(problem) if problem.fault == Fault::Input => problems.push(problem),
                 Err(problem) if matches!(problem.fault, Fault::Refused | Fault::NotFound | Fault::Forbidden) => {}
                 registered => _ = registered?,

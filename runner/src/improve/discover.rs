@@ -55,6 +55,7 @@ impl<O: Owner> Loop<'_, O> {
         let mut tickets =
             self.client.tickets(ListTicketsRequest { scope, skill: name.clone(), ..Default::default() }).await?;
         tickets.retain(|ticket| ticket.status() == TicketStatus::Open);
+        tickets.retain(|ticket| self.setup.ticket_id.as_ref().is_none_or(|id| *id == ticket.id));
         // The suite can show a gain only on what its own checks find.
         tickets.sort_by_key(|ticket| ticket.class() != FailureClass::Check);
         let mut ending = Problem::refused(
@@ -66,6 +67,7 @@ impl<O: Owner> Loop<'_, O> {
             let request = OpenCaseRequest {
                 ticket_id: ticket.id.clone(),
                 protocol_id: self.protocol_id.clone(),
+                suite_only: !self.setup.may_read_real_work(self.client).await?,
                 ..Default::default()
             };
             let case_id = match self.client.open_case(request).await {

@@ -5,6 +5,7 @@
 
 mod discover;
 mod prove;
+mod rota;
 mod setup;
 
 use std::collections::HashSet;
@@ -18,7 +19,10 @@ use tianwen_proto::{
     },
 };
 
-pub use self::setup::{Options, Setup};
+pub use self::{
+    rota::{Next, Rota, Turn},
+    setup::{Options, Setup},
+};
 use crate::{
     folder::{Folder, State},
     worker::Worker,

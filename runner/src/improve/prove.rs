@@ -53,9 +53,8 @@ impl<O: Owner> Loop<'_, O> {
         }
         // A person may have taken their time over the approval.
         self.ensure_no_edit(candidate).await?;
-        let request =
-            PromoteRequest { evaluation_id, expected_revision: self.summary.pointer.revision, ..Default::default() };
-        self.client.promote(request).await?;
+        let (expected_revision, canary) = (self.summary.pointer.revision, self.setup.config.canary);
+        self.client.promote(PromoteRequest { evaluation_id, expected_revision, canary, ..Default::default() }).await?;
         self.folder.follow().await?;
         (self.summary.pointer, self.summary.promoted) = (self.client.resolve_skill(&self.setup.skill).await?, true);
         Ok(())

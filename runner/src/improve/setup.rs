@@ -62,6 +62,8 @@ pub struct Setup {
     pub runtime: Runtime,
     pub drafters: Vec<Drafter>,
     pub options: Options,
+    /// The only Ticket to draft for.
+    pub ticket_id: Option<String>,
 }
 
 impl Setup {
@@ -80,7 +82,15 @@ impl Setup {
         };
         let drafters =
             [Drafter::Examples].into_iter().chain(writer.map(|runtime| Drafter::Model(Box::new(runtime)))).collect();
-        Ok(Self { skill: SkillRef::new(&project.scope, name), config, suite, runtime, drafters, options })
+        Ok(Self {
+            skill: SkillRef::new(&project.scope, name),
+            config,
+            suite,
+            runtime,
+            drafters,
+            options,
+            ticket_id: None,
+        })
     }
 
     /// See [`Runtime::confine`].

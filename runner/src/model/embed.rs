@@ -12,11 +12,6 @@ const BATCH: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Model {
-    /// Whether what it is sent leaves this machine.
-    pub fn is_remote(&self) -> bool {
-        !self.server.is_local()
-    }
-
     /// One vector for each text, in order.
     pub async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>> {
         let (url, mut vectors) = (&self.server.url, vec![]);

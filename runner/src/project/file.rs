@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use tianwen_proto::{Problem, Result, limits::NAME_BYTES};
+use tianwen_proto::{Problem, Result, limits::NAME_BYTES, v1::CanaryTerms};
 use toml::{Spanned, Value};
 
 use super::{
@@ -74,6 +74,7 @@ struct SkillSection {
     #[serde(default)]
     columns: Columns,
     max_pairs: Option<Spanned<u32>>,
+    canary: Option<Spanned<u32>>,
 }
 
 #[derive(Deserialize)]
@@ -255,6 +256,9 @@ impl Reader<'_> {
             check: self.parse(&section.check, Check::parse)?,
             columns: section.columns,
             max_pairs: self.number(&section.max_pairs, "max_pairs", 1, u32::MAX)?,
+            canary: self
+                .number(&section.canary, "canary", 1, 50)?
+                .map(|percent| CanaryTerms { percent, patience_seconds: 0 }),
         })
     }
 

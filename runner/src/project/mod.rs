@@ -12,7 +12,7 @@ use std::{
 pub use scope::scope_of;
 pub(crate) use scope::{history_of, real};
 use serde::Deserialize;
-use tianwen_proto::{Problem, Result};
+use tianwen_proto::{Problem, Result, v1::CanaryTerms};
 
 use crate::{agent::McpConfig, check::Check, model::ModelConfig, runtime::AcpConfig, source::list};
 
@@ -44,6 +44,8 @@ pub struct SkillConfig {
     pub check: Option<Check>,
     pub columns: Columns,
     pub max_pairs: Option<u32>,
+    /// Starts with each Promotion.
+    pub canary: Option<CanaryTerms>,
 }
 
 /// A suite's own names for its columns. An empty name means that there is no such column.

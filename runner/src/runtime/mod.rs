@@ -21,7 +21,8 @@ use genai::chat::ChatMessage;
 use serde_json::{Value, json};
 use tianwen_proto::{
     Problem, Result,
-    v1::{Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, item::Content},
+    text::excerpt,
+    v1::{DailyBudget, Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, item::Content},
 };
 
 pub use crate::model::Reply;
@@ -52,6 +53,8 @@ pub struct Runtime {
     isolation: Policy,
     /// Whether a model has tools in an arm.
     tools: bool,
+    /// Once the scope has spent this, the daemon binds no Run for it.
+    pub daily_budget: Option<DailyBudget>,
 }
 
 #[derive(Clone)]
@@ -146,6 +149,7 @@ impl Runtime {
             writable: config.writable.clone(),
             isolation,
             tools: config.has_tools(),
+            daily_budget: None,
         }
     }
 
@@ -198,9 +202,12 @@ impl Runtime {
         !matches!(self.agent, Agent::Acp(_) | Agent::Command(_))
     }
 
-    /// Whether it is a model on another machine.
-    pub fn is_remote(&self) -> bool {
-        matches!(&self.agent, Agent::Model(agent) if agent.model.is_remote())
+    /// Who gets what it is asked, as a consent names them. A program that has changed may pass it on to someone else.
+    pub fn recipient(&self) -> String {
+        match &self.agent {
+            Agent::Model(agent) => agent.model.recipient(),
+            _ => format!("{} ({})", excerpt(&self.label(), 40), &self.digest[..16]),
+        }
     }
 
     /// Finds a dead endpoint or a wrong key at no cost. Whatever else the server says is left to a real call.

@@ -10,6 +10,7 @@ use crate::harness::model::{Model, Reply};
 
 fn with_model(world: &World, model: &Model) {
     world.write("tianwen.toml", world.read("tianwen.toml") + &model.runtime("analyst"));
+    world.json(&["consent", "grant"]);
 }
 
 fn is_in_index(world: &World, text: &str) -> bool {

@@ -109,6 +109,7 @@ impl Stage {
                 let suite = Suite::load(&Project::bare(&self.dir), &config)?;
                 let options = Options { anyway: true, ..Options::until(Step::Promote) };
                 let setup = Setup {
+                    ticket_id: None,
                     skill: skill(),
                     config,
                     suite,

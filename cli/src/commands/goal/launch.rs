@@ -81,7 +81,7 @@ pub struct Work {
     model: ModelFlags,
 }
 
-fn micro_usd(typed: &str) -> Result<u64, &'static str> {
+pub fn micro_usd(typed: &str) -> Result<u64, &'static str> {
     let dollars =
         typed.trim_start_matches('$').parse::<f64>().ok().filter(|dollars| dollars.is_finite() && *dollars >= 0.0);
     dollars.map(|dollars| (dollars * 1e6).ceil() as u64).ok_or("write a number such as 5 or 0.50")

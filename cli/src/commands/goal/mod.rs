@@ -5,6 +5,7 @@ mod attend;
 mod launch;
 mod view;
 
+pub use launch::micro_usd;
 use serde_json::json;
 use tianwen_proto::{
     Client, Problem, Result,

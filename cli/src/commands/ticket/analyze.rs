@@ -7,6 +7,7 @@ use tianwen_proto::{
 };
 use tianwen_runner::{
     analyst::{self, dossier::RUN_CHARS},
+    consent::lacking,
     model::ModelChoice,
     project::{Project, RuntimeKind},
     runtime::Runtime,
@@ -14,7 +15,7 @@ use tianwen_runner::{
 
 use crate::{
     Answer,
-    commands::improve::ModelFlags,
+    commands::{consent, improve::ModelFlags},
     context::Context,
     out::{self, Stream},
     show::ticket::table,
@@ -49,8 +50,19 @@ pub struct RuntimeFlags {
 }
 
 impl RuntimeFlags {
-    /// Recorded Runs are private, so they go to a model on another machine only if the command line names it.
-    pub fn select(self, project: &Project) -> Result<Runtime> {
+    /// The runtime, once it has consent to read the real work of `scope`.
+    pub async fn select(self, client: &Client, project: &Project, scope: &str) -> Result<Runtime> {
+        let is_named =
+            !self.command.is_empty() || self.runtime.is_some() || !ModelChoice::from(self.model.clone()).is_empty();
+        let runtime = self.runtime(project)?;
+        if consent::obtain(client, scope, &runtime.recipient(), is_named).await? {
+            return Ok(runtime);
+        }
+        let flag = consent::flag(&runtime, !project.runtimes.is_empty());
+        Err(lacking(scope, &runtime.recipient()).hint(format!("to agree, name it: {flag}")))
+    }
+
+    pub fn runtime(self, project: &Project) -> Result<Runtime> {
         let model = ModelChoice::from(self.model);
         match (self.command.first(), &self.runtime) {
             (Some(program), _) => {
@@ -65,14 +77,6 @@ impl RuntimeFlags {
                     .hint(
                         "end the command with one, as in `-- claude -p`, or name a model with --provider and --model",
                     )),
-                Ok(runtime) if runtime.is_remote() && model.is_empty() => {
-                    let (label, flag) =
-                        (runtime.label(), if project.runtimes.is_empty() { "provider" } else { "runtime" });
-                    let name = label.split_once(':').map_or("", |(_, name)| name);
-                    Err(Problem::input(format!("`{name}` is a remote model, and this would send it recorded Runs"))
-                        .reason("remote-model")
-                        .hint(format!("to allow that, name it: --{flag} {name}")))
-                }
                 selected => selected,
             },
         }
@@ -83,11 +87,13 @@ impl Args {
     pub async fn run(self, context: &Context, client: &Client) -> Answer {
         let mut ticket = whole_ticket(client, &self.ticket).await?;
         if self.split {
-            return split(context, client, &self.analyst.select(&context.project()?)?, &ticket, self.budget).await;
+            let analyst = self.analyst.select(client, &context.project()?, ticket.scope()).await?;
+            return split(context, client, &analyst, &ticket, self.budget).await;
         }
         let is_new = ticket.analysis.is_none();
         if is_new {
-            analyst::analyze(client, &self.analyst.select(&context.project()?)?, &ticket).await?;
+            let runtime = self.analyst.select(client, &context.project()?, ticket.scope()).await?;
+            analyst::analyze(client, &runtime, &ticket).await?;
             ticket = client.get_ticket(&ticket.id).await?;
         }
         let (analysis, id) = (ticket.analysis.clone().unwrap_or_default(), short(&ticket.id));

@@ -46,7 +46,7 @@ impl Args {
         }
         let writer = match self.rule {
             Some(rule) => Writer::Owner(rule),
-            None => Writer::Runtime(Box::new(self.drafter.select(&project)?)),
+            None => Writer::Runtime(Box::new(self.drafter.select(client, &project, ticket.scope()).await?)),
         };
         let fix = Fix::draft(client, &folder, &ticket, &writer).await?;
         let changes = diff::unified(&fix.held, &client.get_version(&fix.candidate.version).await?);

@@ -3,6 +3,7 @@ mod fix;
 mod show;
 pub mod similar;
 
+pub use analyze::RuntimeFlags;
 use serde_json::json;
 use tianwen_proto::{
     Client, Result,

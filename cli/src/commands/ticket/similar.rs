@@ -12,7 +12,12 @@ use tianwen_runner::{
     notes::{Notes, RELATED},
 };
 
-use crate::{Answer, commands::improve::ModelFlags, context::Context, out};
+use crate::{
+    Answer,
+    commands::{consent, improve::ModelFlags},
+    context::Context,
+    out,
+};
 
 const SUGGESTIONS: usize = 3;
 
@@ -85,7 +90,12 @@ impl MeaningFlags {
         let scopes: HashSet<_> =
             listed.notes.iter().filter(|note| wanted(note)).map(|note| note.scope().to_owned()).collect();
         listed.notes.retain(|note| scopes.contains(note.scope()));
-        Ok(Compared { notes: Notes::read(listed.notes, &measure).await?, measure, likeness: self.likeness })
+        if let Measure::Endpoint(model) = &measure {
+            for scope in &scopes {
+                consent::obtain(client, scope, &model.recipient(), true).await?;
+            }
+        }
+        Ok(Compared { notes: Notes::read(client, listed.notes, &measure).await?, measure, likeness: self.likeness })
     }
 }
 

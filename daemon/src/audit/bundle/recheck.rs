@@ -184,7 +184,10 @@ impl Recheck<'_> {
             })?,
             kind @ (MoveKind::Rollback | MoveKind::Restore | MoveKind::Withdrawal) if !is_own => {
                 let request = MoveRequest { skill: Some(self.skill.clone()), expected_revision, ..Default::default() };
-                self.run(record, |tx| release::retrace(tx, request, kind))?
+                // What a canary found is taken as recorded, as is an owner's reason.
+                let Move { canary_id, authorization_id, .. } = moved.clone();
+                let grounds = Move { kind: kind.into(), canary_id, authorization_id, ..Move::default() };
+                self.run(record, |tx| release::retrace(tx, request, grounds))?
             }
             // The grounds of another release are in its own bundle.
             kind if !is_own || (kind == MoveKind::Registration && to.revision == 1) => {
