@@ -10,6 +10,7 @@ pub mod consult;
 pub mod draft;
 pub mod fix;
 pub mod folder;
+pub mod git;
 pub mod goal;
 pub mod import;
 pub mod improve;

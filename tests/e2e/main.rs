@@ -8,6 +8,7 @@ mod access;
 mod acp;
 mod audit;
 mod bad_input;
+mod check;
 mod crashes;
 mod daemon;
 mod demos;

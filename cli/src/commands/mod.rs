@@ -4,6 +4,7 @@ mod audit;
 mod authorization;
 mod backup;
 mod candidate;
+mod check;
 mod completions;
 mod consent;
 mod daemon;
@@ -95,6 +96,7 @@ pub enum Command {
     Policy(policy::Args),
     #[command(subcommand)]
     Consent(consent::Command),
+    Check(check::Args),
     Gate(gate::Args),
     Stats(stats::Args),
     #[command(subcommand)]
@@ -150,6 +152,7 @@ impl Command {
             Self::Token(command) => command.run(context).await,
             Self::Policy(args) => args.run(context).await,
             Self::Consent(command) => command.run(context).await,
+            Self::Check(args) => args.run(context).await,
             Self::Gate(args) => args.run(context),
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,

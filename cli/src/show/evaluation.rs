@@ -79,7 +79,7 @@ impl<'a> Review<'a> {
     }
 
     /// The tasks whose difference has this sign. An inconclusive Run neither fixes nor breaks one.
-    fn changed(&self, sign: f64) -> Vec<&SuiteTask> {
+    pub fn changed(&self, sign: f64) -> Vec<&SuiteTask> {
         let pairs = self.report.gate_pairs.iter().chain(&self.report.shadow_pairs);
         pairs
             .filter(|pair| !pair.affected && pair.difference() * sign > 0.0)

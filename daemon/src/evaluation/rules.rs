@@ -151,7 +151,7 @@ pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, matchup: 
         if release::rules::store_version(tx, &skill, parent_files)? == plan.candidate_version {
             return Err(Problem::input(format!("`{}` has no instructions", skill.name)).reason("unchanged"));
         }
-    } else {
+    } else if !request.even_if_parent_is_not_active {
         release::rules::ensure_parent_is_active(tx, &skill, &plan.parent_version)?;
     }
     plan.attempt = tx.get(&ATTEMPTS, (skill_key(&skill), series(&plan))).unwrap_or(0) + 1;

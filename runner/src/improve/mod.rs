@@ -3,6 +3,7 @@
 //! Nothing is remembered here. Each step asks the daemon for its record, which is either made or found, so a
 //! command that was killed at any point goes on from there and repeats no finished Run.
 
+mod compare;
 mod discover;
 mod prove;
 mod rota;
@@ -121,6 +122,9 @@ impl<'a, O: Owner> Loop<'a, O> {
     }
 
     async fn advance(&mut self) -> Result<()> {
+        if let Some(base) = &self.setup.against {
+            return self.compare(base).await;
+        }
         let Options { until, candidate: path, .. } = &self.setup.options;
         let active = self.summary.pointer.version.clone();
         let parent = self.client.get_version(&active).await?;

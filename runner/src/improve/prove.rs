@@ -27,6 +27,7 @@ impl<O: Owner> Loop<'_, O> {
         let request = StartEvaluationRequest {
             protocol_id: self.protocol_id.clone(),
             candidate_id,
+            even_if_parent_is_not_active: self.setup.against.is_some(),
             even_if_too_small: self.setup.options.anyway,
             margin: self.setup.options.margin,
             cheaper: self.setup.options.cheaper,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tianwen_proto::{
     Problem, Result,
-    v1::{SkillRef, Split, TaskPackage},
+    v1::{SkillFiles, SkillRef, Split, TaskPackage},
 };
 
 use super::Step;
@@ -64,6 +64,8 @@ pub struct Setup {
     pub options: Options,
     /// The only Ticket to draft for.
     pub ticket_id: Option<String>,
+    /// Only evaluates the Skill's folder against this, whatever is active.
+    pub against: Option<SkillFiles>,
 }
 
 impl Setup {
@@ -90,6 +92,7 @@ impl Setup {
             drafters,
             options,
             ticket_id: None,
+            against: None,
         })
     }
 

@@ -110,6 +110,7 @@ impl Stage {
                 let options = Options { anyway: true, ..Options::until(Step::Promote) };
                 let setup = Setup {
                     ticket_id: None,
+                    against: None,
                     skill: skill(),
                     config,
                     suite,
