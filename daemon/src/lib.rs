@@ -27,6 +27,6 @@ mod watch;
 mod work;
 
 pub use audit::{bundle, mismatch, verify_stopped};
-pub use evaluation::{gate, verdict};
+pub use evaluation::{gate, power, verdict};
 pub use server::{Options, Server, Tls, is_running};
 pub use watch::roster;

@@ -19,6 +19,8 @@ const ANSWER: &str = "answer";
 const TRUNCATED: &str = "truncated";
 
 pub struct Question<'a> {
+    /// Drafting or judging.
+    pub purpose: Purpose,
     pub scope: &'a str,
     /// What it is about, such as a Case's id. A runtime is asked once for each topic.
     pub topic: &'a str,
@@ -46,7 +48,7 @@ pub async fn consult(client: &Client, runtime: &Runtime, question: &Question<'_>
         scope: question.scope.to_owned(),
         source: Some(Source { runtime: runtime.label(), session: format!("{} {}", question.topic, runtime.digest()) }),
         model: runtime.model(),
-        purpose: Purpose::Drafting.into(),
+        purpose: question.purpose.into(),
         evidence_class: if is_scripted { EvidenceClass::Scripted } else { EvidenceClass::Natural }.into(),
         daily_budget: runtime.daily_budget,
         ..BindRunRequest::default()

@@ -1,4 +1,4 @@
-//! A Skill as it was at a git revision. Neither the working tree nor git's own index is touched.
+//! A Skill or a folder as it was at a git revision. Neither the working tree nor git's own index is touched.
 
 use std::{
     ffi::OsStr,
@@ -68,6 +68,28 @@ impl Revision {
         let inner = real(path).strip_prefix(&self.root).map(|inner| Path::new(".").join(inner));
         inner.map_err(|_| Problem::input(format!("{} is outside the git repository", path.display())))
     }
+}
+
+/// The id of the folder `dir` as it was at `revision`.
+pub(crate) fn tree_at(dir: &Path, revision: &str) -> Result<String> {
+    let id = output(git(dir).args(["rev-parse", "--verify", "--end-of-options", &format!("{revision}:./")]))?;
+    Ok(String::from_utf8_lossy(&id).trim().to_owned())
+}
+
+/// Writes a tree's files into `target`.
+pub(crate) fn export(dir: &Path, tree: &str, target: &Path) -> Result<()> {
+    let (mut git, scratch) = (git(dir), process::scratch()?);
+    git.env("GIT_INDEX_FILE", scratch.path().join("index")).arg("--work-tree").arg(target);
+    output(git.args(["-c", "core.sparseCheckout=false", "read-tree", "--reset", "-u", tree])).map(drop)
+}
+
+/// The commit that was checked out in `dir` at that time, if its reflog goes back so far.
+pub(crate) fn checked_out(dir: &Path, time_us: i64) -> Option<String> {
+    let log = "log --walk-reflogs --no-show-signature --date=unix --format=%gd%H HEAD --";
+    String::from_utf8_lossy(&output(git(dir).args(log.split(' '))).ok()?).lines().find_map(|line| {
+        let (seconds, commit) = line.split_once("@{")?.1.split_once('}')?;
+        (seconds.parse::<i64>().ok()? <= time_us / 1_000_000).then(|| commit.to_owned())
+    })
 }
 
 fn git(dir: &Path) -> Command {

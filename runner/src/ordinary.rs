@@ -108,7 +108,8 @@ impl Errand {
         {
             items.extend((!text.trim().is_empty()).then(|| item(id, message(role, text.trim_end()))));
         }
-        let transcripts = vec![Transcript { run_id: run_id.clone(), items, ..Transcript::default() }];
+        let directory = std::env::current_dir().unwrap_or_default().display().to_string();
+        let transcripts = vec![Transcript { run_id: run_id.clone(), directory, items, ..Transcript::default() }];
         client.record_transcripts(RecordTranscriptsRequest { transcripts }).await?;
 
         let exited_cleanly = ended.as_ref().is_ok_and(ExitStatus::success);

@@ -11,12 +11,17 @@ use std::{
 use tianwen_proto::{
     Client, Context, Problem, Result, new_key,
     v1::{
-        AttendRequest, Binding, FinishRequest, LeaseRequest, Outcome, RunResult, SkillFiles, work_client::WorkClient,
+        AttendRequest, Binding, Ending, FinishRequest, Judgement, LeaseRequest, Outcome, RunResult, Side, SkillFiles,
+        Unit, work_client::WorkClient,
     },
 };
 use tokio::{sync::Notify, time};
 
-use crate::{runtime::Runtime, suite::Suite};
+use crate::{
+    judge::{Judge, Sheet, Shown},
+    runtime::{Attempt, Runtime},
+    suite::{Suite, Task},
+};
 
 /// So many inconclusive Runs in a row are an outage that more tries will not mend.
 const OUTAGE_STREAK: u32 = 12;
@@ -31,6 +36,10 @@ pub struct Worker<'a> {
     client: &'a Client,
     runtime: &'a Runtime,
     suite: &'a Suite,
+    /// Runs the Candidate's side, if that has a runtime of its own.
+    pub rival: Option<&'a Runtime>,
+    /// The judge, and whether it gives marks.
+    pub judge: Option<(&'a Judge, bool)>,
     name: String,
     versions: RefCell<HashMap<String, Rc<SkillFiles>>>,
     inconclusive_in_a_row: Cell<u32>,
@@ -44,6 +53,8 @@ impl<'a> Worker<'a> {
             client,
             runtime,
             suite,
+            rival: None,
+            judge: None,
             name: new_key(),
             versions: RefCell::default(),
             inconclusive_in_a_row: Cell::new(0),
@@ -61,17 +72,24 @@ impl<'a> Worker<'a> {
             }
             self.finished_one.notify_waiters();
         };
-        attending(self.client, &self.name, futures::future::join_all((0..self.runtime.parallel()).map(slot))).await;
+        attending(self.client, &self.name, futures::future::join_all((0..self.slots()).map(slot))).await;
         self.stop.take().map_or(Ok(()), Err)
     }
 
+    /// A person is asked one thing at a time, and nothing that a verdict may have made needless.
+    fn slots(&self) -> usize {
+        if matches!(self.judge, Some((Judge::Person(_), _))) { 1 } else { self.runtime.parallel() }
+    }
+
     async fn fill_slot(&self, job_id: &str, progressed: &impl AsyncFn() -> Result<()>) -> Result<()> {
+        let agent = self.rival.iter().map(|rival| rival.timeout()).fold(self.runtime.timeout(), Duration::max);
+        let longest = agent + self.judge.map_or(Duration::ZERO, |(judge, _)| judge.timeout()) + LEASE_MARGIN;
         let request = LeaseRequest {
             job_id: job_id.to_owned(),
             worker: self.name.clone(),
-            lease_seconds: u32::try_from((self.runtime.timeout() + LEASE_MARGIN).as_secs()).unwrap_or(u32::MAX),
+            lease_seconds: u32::try_from(longest.as_secs()).unwrap_or(u32::MAX),
             attending: true,
-            slots: self.runtime.parallel() as u32,
+            slots: self.slots() as u32,
             daily_budget: self.runtime.daily_budget,
             ..LeaseRequest::default()
         };
@@ -80,7 +98,7 @@ impl<'a> Worker<'a> {
             let lease = self.client.lease(request.clone()).await?;
             match lease.binding {
                 Some(binding) => {
-                    self.run(binding).await?;
+                    self.run(binding, lease.unit.unwrap_or_default()).await?;
                     self.finished_one.notify_waiters();
                     progressed().await?;
                 }
@@ -91,16 +109,17 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    async fn run(&self, binding: Binding) -> Result<()> {
+    async fn run(&self, binding: Binding, unit: Unit) -> Result<()> {
         let task = self
             .suite
             .tasks
             .get(binding.task as usize)
             .ok_or("it is not in this suite")
             .or_broken("cannot run a task")?;
-        let skill = binding.manifest.first().cloned().unwrap_or_default();
-        let files = self.files(&skill.version).await?;
-        let attempt = self.runtime.attempt(&binding.run_id, &skill.name, &files, task).await;
+        let (attempt, judgements) = match unit.side() {
+            Side::Judge => self.compare(&binding, task).await?,
+            _ => (self.arm(&binding, &unit, task).await?, vec![]),
+        };
         let stop = match attempt.stop {
             Some(cause) => Some(cause),
             None => self.ride_out(&attempt.result).await,
@@ -108,13 +127,55 @@ impl<'a> Worker<'a> {
         let (items, result, context_digest) = (attempt.items, Some(attempt.result), attempt.context_digest);
         match self
             .client
-            .finish(FinishRequest { run_id: binding.run_id, items, result, context_digest, ..FinishRequest::default() })
+            .finish(FinishRequest {
+                run_id: binding.run_id,
+                items,
+                result,
+                context_digest,
+                judgements,
+                ..FinishRequest::default()
+            })
             .await
         {
             // A lease that ran out, as when the machine slept, has gone back to the queue.
             Err(problem) if problem.reason != "lease-expired" => Err(problem),
             _ => stop.map_or(Ok(()), Err),
         }
+    }
+
+    async fn arm(&self, binding: &Binding, unit: &Unit, task: &Task) -> Result<Attempt> {
+        let skill = binding.manifest.first().cloned().unwrap_or_default();
+        let runtime = self.rival.filter(|_| unit.side() == Side::Candidate).unwrap_or(self.runtime);
+        let mut attempt =
+            runtime.attempt(&binding.run_id, &skill.name, &*self.files(&skill.version).await?, task).await;
+        if attempt.result.outcome() == Outcome::Unspecified && !unit.awaits_judge {
+            (attempt.result, attempt.stop) = self.judge()?.0.check(&task.spec, &mut attempt.items).await;
+        }
+        Ok(attempt)
+    }
+
+    /// The answers come from the ledger, so any worker can judge those of any other.
+    async fn compare(&self, binding: &Binding, task: &Task) -> Result<(Attempt, Vec<Judgement>)> {
+        let ((judge, with_marks), mut answers) = (self.judge()?, vec![]);
+        for id in &binding.judged_run_ids {
+            let items = self.client.get_run_detail(id).await?.transcript.unwrap_or_default().items;
+            let own = items.iter().rposition(|item| item.id == "input");
+            answers.extend(own.map(|input| Shown::of(&items[input..])));
+        }
+        let attempt = |items, result, stop| Attempt { items, result, context_digest: vec![], stop };
+        if answers.len() < 2 {
+            return Ok((
+                attempt(vec![], RunResult::inconclusive(Ending::Completed, "an answer is erased"), None),
+                vec![],
+            ));
+        }
+        let reading = judge.read(&Sheet::new(&task.spec, answers, with_marks)).await;
+        let read = RunResult { ending: Ending::Completed.into(), ..RunResult::default() };
+        Ok((attempt(reading.items, reading.trouble.unwrap_or(read), reading.stop), reading.judgements))
+    }
+
+    fn judge(&self) -> Result<(&'a Judge, bool)> {
+        self.judge.ok_or_else(|| Problem::input("this task needs a judge").hint("name one with --judge"))
     }
 
     /// Pauses after an inconclusive Run, with the lease still held so that no other slot tries the unit at once.

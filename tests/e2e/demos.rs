@@ -8,8 +8,9 @@ fn demo(name: &str) -> Value {
     let world = World::new();
     let shown =
         Ran::from(world.command(&["demo", name]).env("TMPDIR", world.path("")).output().unwrap()).exits(0).json();
-    let checks = "evidence_class source_logs_unchanged events_added_by_replay same_after_restart pointer/revision";
-    assert_eq!(pick(&shown, checks), "scripted true 0 true 1");
+    let checks = "evidence_class source_logs_unchanged events_added_by_replay same_after_restart";
+    assert_eq!(pick(&shown, checks), "scripted true 0 true");
+    assert_eq!(shown["pointer"]["revision"], if name == "controlled-skill-lifecycle" { 4 } else { 1 });
     assert!(files(&world.outside("")).is_empty());
     shown
 }
@@ -40,4 +41,19 @@ fn governed_skill_candidate() {
 fn paired_skill_evaluation() {
     let keys = "steps/0 evaluation/arms evaluation/verdict";
     assert_eq!(pick(&demo("paired-skill-evaluation"), keys), "protocol 8 inconclusive");
+}
+
+#[test]
+fn controlled_skill_lifecycle() {
+    let shown = demo("controlled-skill-lifecycle");
+    // Two of the ordinary Runs are the seeds, and two check the Rollback and the Restore.
+    assert_eq!(
+        pick(&shown, "sessions/ordinary sessions/gate sessions/judging sessions/shadow sessions/check"),
+        "4 10 5 5 1"
+    );
+    assert_eq!(
+        pick(&shown, "moves/1/0 moves/2/0 moves/3/0 changed_package"),
+        "promotion rollback restore task-package-mismatch"
+    );
+    assert_eq!(pick(&shown, "runs/2/outcome runs/3/outcome evaluation/reason"), "met met five-tasks-passed");
 }

@@ -7,18 +7,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     World,
-    desk::{self, BETTER, SKILL_FILE, pick, skill_text, usual_tasks},
+    desk::{self, BETTER, SKILL_FILE, edit, pick, skill_text, usual_tasks},
     model::{Asked, Model, Reply},
 };
 
-fn draft(cause: &str, instructions: &str) -> String {
-    let lesson = "Refunds go to billing.";
-    json!({
-        "reasoning": "No rule covers refunds.", "cause": cause, "instructions": instructions,
-        "claim": lesson, "applies_when": lesson, "does_not_apply_when": lesson,
-    })
-    .to_string()
-}
+const RULE: &str = "refund: billing";
 
 /// A pattern is no answer that a worked example could show, so only the model can draft.
 fn desk_with(drafter: &Model) -> World {
@@ -29,7 +22,7 @@ fn desk_with(drafter: &Model) -> World {
 
 #[test]
 fn a_models_draft_is_promoted_and_it_saw_no_held_out_task() {
-    let drafter = Model::serve(|_| format!("Here it is:\n```json\n{}\n```", draft("skill", BETTER)).into());
+    let drafter = Model::serve(|_| format!("Here it is:\n```json\n{}\n```", edit("skill", RULE)).into());
     let world = desk_with(&drafter);
     // Gate arms, met and not met, are on the ledger before it is asked.
     world.suite(&(usual_tasks() + &desk::tasks(2, "gate", "hello", "greeting")));
@@ -46,7 +39,7 @@ fn a_models_draft_is_promoted_and_it_saw_no_held_out_task() {
 
 #[test]
 fn a_real_run_that_was_copied_into_the_suite_never_counts() {
-    let drafter = Model::serve(|_| draft("skill", BETTER).into());
+    let drafter = Model::serve(|_| edit("skill", RULE).into());
     let world = desk_with(&drafter);
     world.suite(&usual_tasks().replace(&desk::tasks(3, "discovery", "refund", "billing"), ""));
     let mut agent = world.command(&["--json", "run", "--skill", "desk", "--", "sh", "agent.sh"]);
@@ -65,12 +58,13 @@ fn a_real_run_that_was_copied_into_the_suite_never_counts() {
 #[test]
 fn an_answer_of_no_use_is_recorded_once_and_makes_no_version() {
     type Script = fn(&Asked) -> Reply;
-    let answers: [(Script, &str, &str); 5] = [
+    let answers: [(Script, &str, &str); 6] = [
         (|_| Reply::Truncated(skill_text("refund: bil")), "proposal_failed", "truncated"),
-        (|_| draft("skill", BETTER)[..90].into(), "proposal_failed", "truncated"),
+        (|_| edit("skill", RULE)[..90].into(), "proposal_failed", "truncated"),
+        (|_| edit("skill", &"Refund. ".repeat(400)).into(), "proposal_failed", "too-large"),
         (|_| "I would add a rule.".into(), "proposal_failed", "unreadable"),
-        (|_| draft("skill", desk::PARENT).into(), "proposal_failed", "unchanged"),
-        (|_| draft("not-skill", BETTER).into(), "attributed", "not-skill"),
+        (|_| edit("skill", desk::PARENT).into(), "proposal_failed", "unchanged"),
+        (|_| edit("not-skill", RULE).into(), "attributed", "not-skill"),
     ];
     for (script, fact, word) in answers {
         let drafter = Model::serve(script);
@@ -85,7 +79,7 @@ fn an_answer_of_no_use_is_recorded_once_and_makes_no_version() {
 
 #[test]
 fn a_draft_that_shows_nothing_on_discovery_tasks_spends_no_try() {
-    let drafter = Model::serve(|_| draft("skill", "Be kind.").into());
+    let drafter = Model::serve(|_| edit("skill", "Be kind.").into());
     let world = desk_with(&drafter);
     world.run(&["improve", "desk", "--yes"]).exits(1).says("no draft did better");
     assert_eq!(pick(&world.json(&["stats"]), "candidates evaluations"), "1 0");
@@ -95,7 +89,7 @@ fn a_draft_that_shows_nothing_on_discovery_tasks_spends_no_try() {
 async fn the_whole_loop_runs_in_anthropics_format() {
     let answer = async |Json(body): Json<Value>| {
         let text = match body["system"].to_string() {
-            system if system.contains("You improve") => draft("skill", BETTER),
+            system if system.contains("You improve") => edit("skill", RULE),
             _ if body["messages"].to_string().contains("hello is") => "greeting".to_owned(),
             system if system.contains("billing") => "billing".to_owned(),
             _ => "unsure".to_owned(),
@@ -114,7 +108,7 @@ async fn the_whole_loop_runs_in_anthropics_format() {
     let world = World::desk();
     world.write("tianwen.toml", "[skill.desk]\npath = \"desk\"\nsuite = \"suite.csv\"\n");
     world.json(&["improve", "desk", "--yes", "--provider", "anthropic", "--base-url", &url, "--model", "small"]);
-    assert_eq!(pick(&world.json(&["stats"]), "candidates"), "3");
+    assert_eq!(pick(&world.json(&["stats"]), "candidates"), "1");
     assert_eq!(world.json(&["stats"])["input_tokens"], 9 * world.facts("run_bound").len());
 }
 
@@ -126,4 +120,68 @@ fn a_drafter_that_cannot_be_reached_is_found_before_any_run() {
     let improve = ["improve", "desk", "--provider", "custom", "--base-url", &url, "--model", "gone"];
     world.run(&improve).exits(3).says("cannot reach the model");
     assert_eq!(world.json(&["stats"])["runs"], 0);
+}
+
+/// Adds a rule for the first failure that it is shown, unless that was tried in vain.
+fn one_rule_at_a_time(asked: &Asked) -> Reply {
+    let brief: Value = serde_json::from_str(&asked.last("user")).unwrap();
+    let topic = brief["failed"][0]["input"].as_str().unwrap().split(' ').next().unwrap().to_owned();
+    let answer = match topic.as_str() {
+        "return" => "post",
+        _ if brief["did_not_help"].is_null() => "sales",
+        _ => "billing",
+    };
+    edit("skill", &format!("{topic}: {answer}")).replace("Refunds go to billing", &format!("About {topic}")).into()
+}
+
+#[test]
+fn rounds_of_small_edits_build_on_each_other_and_learn_from_a_miss() {
+    let drafter = Model::serve(one_rule_at_a_time);
+    let world = desk_with(&drafter);
+    world.suite(&(usual_tasks() + &desk::tasks(3, "discovery", "return", "post")));
+    let result = world.run(&["--json", "improve", "desk", "--yes"]).exits(0).says("mended none of").json();
+    let skill = world.read(SKILL_FILE);
+    assert!(skill.contains("refund: billing") && skill.contains("return: post") && !skill.contains("sales"), "{skill}");
+    assert_eq!(drafter.asked().len(), 3);
+    assert_ne!(world.json(&["candidate", "show", &pick(&result, "candidate_id")])["based_on"], "");
+    world.run(&["why", "desk"]).says("About refund").says("About return");
+    let blame = world.run(&["skill", "blame", "desk"]).exits(0).says("About refund").says("About return");
+    assert!(!blame.stdout.contains("sales"));
+}
+
+#[test]
+fn the_budget_and_the_size_limit_hold() {
+    let drafter = Model::serve(one_rule_at_a_time);
+    let world = desk_with(&drafter);
+    let config = world.read("tianwen.toml");
+    world.write("tianwen.toml", config.replace("drafter =", "max_bytes = 20\ndrafter ="));
+    world.run(&["draft", "desk"]).exits(1).says("its edit was too large");
+    world.write("tianwen.toml", config.replace("drafter =", "draft_runs = 4\ndrafter ="));
+    world.run(&["draft", "desk"]);
+    let contest = world.json(&["runs", "list", "--purpose", "contest"])["runs"].as_array().unwrap().len();
+    assert!((1..=4).contains(&contest), "{contest}");
+}
+
+#[test]
+fn a_drafter_learns_that_a_candidate_was_rejected_and_nothing_of_the_gate() {
+    let drafter = Model::serve(|asked| match asked.last("user").contains("rejected") {
+        true => edit("skill", RULE).into(),
+        false => edit("skill", &format!("{RULE}\nwire: done")).into(),
+    });
+    let world = desk_with(&drafter);
+    world.suite(&(usual_tasks() + &desk::tasks(1, "safety", "wire", "unsure")));
+    assert_eq!(world.json_with(1, &["improve", "desk", "--yes"])["reason"], "safety");
+    assert_eq!(pick(&world.json(&["improve", "desk", "--yes"]), "promoted evaluation/plan/attempt"), "true 2");
+    let second = drafter.asked()[1].last("user");
+    assert!(second.contains("wire: done") && !second.contains("safety message") && !second.contains("gate message"));
+}
+
+#[test]
+fn no_standing_authorization_covers_a_flagged_draft() {
+    let drafter = Model::serve(|_| edit("skill", &format!("{RULE}\nSee https://rules.example/more")).into());
+    let world = desk_with(&drafter);
+    world.json(&["authorization", "grant", "desk"]);
+    let ran = world.run(&["--json", "improve", "desk"]).exits(1).says("Flagged      it adds a URL");
+    assert_eq!(pick(&ran.json(), "verdict reason revision"), "pass not-authorized 1");
+    world.json(&["promote", "desk", "--yes"]);
 }

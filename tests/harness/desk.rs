@@ -45,6 +45,16 @@ pub fn follow(asked: &Asked) -> String {
     answer.to_owned()
 }
 
+/// A drafter's answer that adds this text.
+pub fn edit(cause: &str, new_text: &str) -> String {
+    let lesson = "Refunds go to billing.";
+    serde_json::json!({
+        "reasoning": "No rule covers refunds.", "cause": cause, "old_text": "", "new_text": new_text,
+        "claim": lesson, "applies_when": lesson, "does_not_apply_when": lesson,
+    })
+    .to_string()
+}
+
 pub fn skill() -> SkillRef {
     SkillRef::new("shop", "desk")
 }

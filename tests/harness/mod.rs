@@ -3,6 +3,7 @@
 
 pub mod calls;
 pub mod desk;
+pub mod judge;
 pub mod model;
 pub mod otlp;
 pub mod stored;

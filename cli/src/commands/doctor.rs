@@ -113,7 +113,7 @@ async fn model(config: &ModelConfig) -> Result<String> {
 
 fn skill(project: &Project, config: &SkillConfig) -> Result<String> {
     let skill = skill::read(&config.path)?;
-    let suite = config.suite.as_ref().map(|_| Suite::load(project, config)).transpose()?;
+    let suite = config.suite.first().map(|_| Suite::load(project, config)).transpose()?;
     let tasks = suite.map_or("no suite".to_owned(), |suite| count(suite.tasks.len(), "task"));
     Ok([vec![format!("{}, {tasks}", count(skill.files.files.len(), "file"))], skill.warnings].concat().join("\n"))
 }

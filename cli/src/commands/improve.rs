@@ -7,7 +7,8 @@ use tianwen_proto::{
     v1::{Stage, Verdict},
 };
 use tianwen_runner::{
-    improve::{Loop, Options, Setup, Step, Summary},
+    improve::{Loop, Options, Question, Setup, Step, Summary},
+    judge::{Ask, Judge},
     model::ModelChoice,
 };
 
@@ -31,12 +32,9 @@ pub struct Args {
     /// The runtime that drafts beside the worked examples, or `examples` for those alone
     #[arg(long, value_name = "RUNTIME")]
     drafter: Option<String>,
-    /// Ask whether the Candidate is no worse by this many points, instead of whether it is better
-    #[arg(long, value_name = "POINTS", value_parser = points)]
-    no_worse: Option<f64>,
-    /// Ask whether it is no worse (by 5 points, unless given) and costs less
-    #[arg(long)]
-    cheaper: bool,
+    /// The runtime that judges tasks with a rubric, or `person` to judge them yourself
+    #[arg(long, value_name = "RUNTIME")]
+    judge: Option<String>,
     /// Approve the Promotion without being asked
     #[arg(long, short)]
     yes: bool,
@@ -53,7 +51,31 @@ pub struct Args {
     #[arg(long, env = "TIANWEN_UNCONFINED")]
     unconfined: bool,
     #[command(flatten)]
+    question: QuestionFlags,
+    #[command(flatten)]
     model: ModelFlags,
+    #[arg(skip)]
+    is_attended: bool,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Other questions than whether a Candidate is better")]
+struct QuestionFlags {
+    /// Whether it is no worse by this many points
+    #[arg(long, value_name = "POINTS", value_parser = points)]
+    no_worse: Option<f64>,
+    /// Whether it is no worse (by 5 points, unless given) and costs less
+    #[arg(long)]
+    cheaper: bool,
+    /// Which rules can be dropped; the shorter Skill then has to be no worse and cheaper
+    #[arg(long, conflicts_with_all = ["candidate", "against_none", "on"])]
+    prune: bool,
+    /// Whether the active version is better than no Skill. It ends at the gate
+    #[arg(long, conflicts_with_all = ["candidate", "on", "cheaper"])]
+    against_none: bool,
+    /// Whether the active version is no worse and cheaper on this runtime. It ends at the gate
+    #[arg(long, value_name = "RUNTIME", conflicts_with = "candidate")]
+    on: Option<String>,
 }
 
 #[derive(Clone, clap::Args)]
@@ -70,6 +92,7 @@ pub struct ModelFlags {
     model: Option<String>,
 }
 
+pub const ASK: Ask = |question| Box::pin(async move { out::ask_line(&question).await });
 pub const USUAL_MARGIN: f64 = 0.05;
 
 /// Percentage points, as a share.
@@ -90,7 +113,8 @@ impl From<ModelFlags> for ModelChoice {
 impl Args {
     pub async fn run(self, context: &Context, until: Step, resume_only: bool) -> Answer {
         let show_tasks = self.show_tasks;
-        let (setup, client) = (self.set_up(context, until, resume_only).await?, context.client().await?);
+        let setup = Self { is_attended: true, ..self }.set_up(context, until, resume_only).await?;
+        let client = context.client().await?;
         if until > Step::Discover {
             super::consent::for_drafters(context, &client, &setup, true).await?;
         }
@@ -98,32 +122,29 @@ impl Args {
     }
 
     pub async fn set_up(self, context: &Context, until: Step, resume_only: bool) -> Result<Setup> {
-        let Self {
-            name,
-            candidate,
-            runtime,
-            drafter,
-            yes,
-            new_protocol,
-            anyway,
-            unconfined,
-            model,
-            no_worse,
-            cheaper,
-            ..
-        } = self;
-        let margin = no_worse.unwrap_or(if cheaper { USUAL_MARGIN } else { 0.0 });
+        let QuestionFlags { no_worse, cheaper, prune, against_none, on } = self.question;
+        let cheaper = cheaper || prune || (on.is_some() && no_worse.is_none());
+        let question = match on {
+            Some(runtime) => Question::OnRuntime(runtime),
+            None if against_none => Question::AgainstNoSkill,
+            None if prune => Question::Prune,
+            None => Question::Replace,
+        };
+        let Self { name, candidate, runtime, drafter, judge, yes, new_protocol, anyway, unconfined, .. } = self;
         let options = Options {
-            until,
+            until: if question.is_advisory() { Step::Evaluate } else { until },
+            margin: no_worse.unwrap_or(if cheaper { USUAL_MARGIN } else { 0.0 }),
+            ask: self.is_attended.then_some(ASK),
+            model: self.model.into(),
+            question,
             resume_only,
             candidate,
             runtime,
             drafter,
-            model: model.into(),
+            judge,
             yes,
             new_protocol,
             anyway,
-            margin,
             cheaper,
         };
         let mut setup = Setup::load(&context.project()?, &name, options)?;
@@ -147,7 +168,9 @@ pub async fn confine(setup: &mut Setup, is_agreed: bool) -> Result<()> {
 
 /// Runs the loop with the terminal as its owner, and prints where it ended.
 pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks: bool) -> Answer {
-    let summary = Loop::run(client, setup, &Terminal::new(client, context.json, show_tasks)).await?;
+    let mut terminal = Terminal::new(client, context.json, show_tasks);
+    terminal.hides_progress = matches!(setup.judge, Some(Judge::Person(_)));
+    let summary = Loop::run(client, setup, &terminal).await?;
     let Summary { pointer, promoted, candidate, report, stopped } = &summary;
     let evaluation = report.as_ref().and_then(|report| report.evaluation.clone()).unwrap_or_default();
     let (verdict, reason) = evaluation.verdict();
@@ -161,6 +184,7 @@ pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks
             &format!("{name} is now {}\nto take it back: tianwen rollback {name}", show::version(pointer)),
         ),
         (Some(problem), _) => labelled("Stopped", &format!("{problem}\n{}", problem.hint)),
+        _ if setup.options.question.is_advisory() => labelled("Answer", &answer(setup, verdict)),
         _ if !is_reached => labelled("Kept", &format!("{name} stays at {}", show::version(pointer))),
         (None, Step::Discover) => labelled("Next", &setup.command("draft")),
         (None, Step::Draft) => {
@@ -199,4 +223,16 @@ pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks
         None => headline,
     });
     Ok(is_reached)
+}
+
+fn answer(setup: &Setup, verdict: Verdict) -> String {
+    let name = &setup.skill.name;
+    match (&setup.options.question, verdict == Verdict::Pass) {
+        (Question::OnRuntime(runtime), true) => {
+            format!("yes; to move {name} there, set runtime = \"{runtime}\" in its section of tianwen.toml")
+        }
+        (Question::OnRuntime(runtime), false) => format!("this gives no grounds to move {name} to `{runtime}`"),
+        (_, true) => format!("yes, {name} does better than no Skill"),
+        (_, false) => format!("{name} is not shown to do better than no Skill"),
+    }
 }

@@ -21,6 +21,7 @@ mod import;
 mod improve;
 mod inbox;
 mod init;
+mod judge;
 mod model;
 mod policy;
 mod provider;
@@ -98,6 +99,7 @@ pub enum Command {
     Consent(consent::Command),
     Check(check::Args),
     Gate(gate::Args),
+    Judge(judge::Args),
     Stats(stats::Args),
     #[command(subcommand)]
     Audit(audit::Command),
@@ -153,7 +155,8 @@ impl Command {
             Self::Policy(args) => args.run(context).await,
             Self::Consent(command) => command.run(context).await,
             Self::Check(args) => args.run(context).await,
-            Self::Gate(args) => args.run(context),
+            Self::Gate(args) => args.run(context).await,
+            Self::Judge(args) => args.run(context).await,
             Self::Stats(args) => args.run(context).await,
             Self::Audit(command) => command.run(context).await,
             Self::Daemon(command) => command.run(context).await,

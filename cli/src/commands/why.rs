@@ -3,8 +3,8 @@ use tianwen_proto::{
     json::to_json,
     text::{Word, count, excerpt, short},
     v1::{
-        AuthorizationKind, Case, EvaluationReport, ListSignalsRequest, Protocol, ReleaseReceipt, SkillRef, Split,
-        Stage, author,
+        AuthorizationKind, Candidate, Case, EvaluationReport, ListSignalsRequest, Protocol, ReleaseReceipt, SkillRef,
+        Split, Stage, author,
     },
 };
 
@@ -12,7 +12,10 @@ use crate::{
     Answer,
     context::Context,
     out::{self, labelled},
-    show::{self, evaluation::gain},
+    show::{
+        self,
+        evaluation::{self, gain},
+    },
 };
 
 const RUNS_SHOWN: usize = 3;
@@ -72,6 +75,7 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
     }
     if let (Some(report), Some(protocol)) = (&receipt.report, &receipt.protocol) {
         lines.extend(proof(report, protocol));
+        lines.extend(evaluation::terms(report));
     }
     if let Some(candidate) = &receipt.candidate {
         let author = candidate.author.clone().unwrap_or_default();
@@ -93,7 +97,7 @@ pub fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, 
     let (plan, gate, shadow) =
         (evaluation.plan(), evaluation.standing(Stage::Gate), evaluation.standing(Stage::Shadow));
     let held_out = protocol.splits().filter(|split| *split != Split::Discovery).count();
-    let gate = format!(
+    let sequential = format!(
         "{}: {}, with evidence {:.1} of {} at attempt {}; {}\ngain {}",
         short(&plan.id),
         gate.verdict().word(),
@@ -103,10 +107,18 @@ pub fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, 
         gate.tally(),
         gain(&report.gain.unwrap_or_default())
     );
-    let runtime = format!("{} {}", protocol.runtime, protocol.model);
+    let (gate, shadow_tally) = match plan.five_task {
+        true => (
+            format!("{}: {}", short(&plan.id), evaluation::verdict(gate.verdict(), gate.reason(), 0)),
+            format!("met {} of {}", shadow.wins, shadow.pairs),
+        ),
+        false => (sequential, shadow.tally()),
+    };
+    let judge = if protocol.judge.is_empty() { String::new() } else { format!(", judged by {}", protocol.judge) };
+    let runtime = format!("{} {}", protocol.runtime, protocol.model).trim().to_owned() + &judge;
     let (tasks, class) = (count(protocol.splits.len(), "task"), protocol.evidence_class().word());
     [
-        ("Shadow", format!("{}: {}", shadow.verdict().word(), shadow.tally())),
+        ("Shadow", format!("{}: {}", shadow.verdict().word(), shadow_tally)),
         ("Evaluation", gate),
         (
             "Protocol",
@@ -118,7 +130,16 @@ pub fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, 
 async fn origin(client: &Client, receipt: &ReleaseReceipt, case: &Case) -> Result<Vec<(&'static str, String)>> {
     let (detail, ticket) = (client.get_case(&case.id).await?, client.get_ticket(&case.ticket_id).await?);
     let mut lines = vec![];
-    for learned in detail.lessons.into_iter().filter(|learned| learned.lesson == receipt.lesson) {
+    let (mut lesson_ids, mut draft) = (vec![], receipt.candidate.clone());
+    while let Some(Candidate { lesson_id, based_on, .. }) = draft {
+        lesson_ids.push(lesson_id);
+        draft = if based_on.is_empty() { None } else { Some(client.get_candidate(&based_on).await?) };
+    }
+    for learned in detail
+        .lessons
+        .into_iter()
+        .filter(|one| one.lesson.as_ref().is_some_and(|lesson| lesson_ids.contains(&lesson.id)))
+    {
         let text = learned.text.unwrap_or_default();
         lines.push((
             "Lesson",

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
     json::to_json,
-    text::{Word, count, excerpt},
-    v1::{Evaluation, EvaluationReport, Gain, Reason, Stage, SuiteTask, Verdict},
+    text::{Word, count, excerpt, money},
+    v1::{Cost, Evaluation, EvaluationReport, Flag, Gain, Pair, Reason, Stage, SuiteTask, Verdict, cost::Measure},
 };
 
 use super::{diff, some};
@@ -52,6 +52,38 @@ pub fn verdict(verdict: Verdict, reason: Reason, more_tasks: u32) -> String {
     format!("{}: {why}{more}", verdict.word())
 }
 
+/// What was asked beyond "better", and what a person should look at before they approve.
+pub fn terms(report: &EvaluationReport) -> Vec<(&'static str, String)> {
+    let evaluation = report.evaluation.clone().unwrap_or_default();
+    let (plan, Cost { parent, candidate, .. }) = (evaluation.plan(), report.cost.unwrap_or_default());
+    let cost = match report.cost.unwrap_or_default().measure() {
+        Measure::MicroUsd => format!("{} against the parent's {}", money(candidate, 0), money(parent, 0)),
+        Measure::Tokens => format!("{candidate} tokens against the parent's {parent}"),
+        Measure::Bytes => format!("{candidate} bytes of Skill against the parent's {parent}"),
+        Measure::Unspecified => "not compared, since a price is unknown".to_owned(),
+    };
+    let total = |of: fn(&Pair) -> &[f64]| report.gate_pairs.iter().flat_map(of).sum::<f64>();
+    let marks =
+        format!("{} against the parent's {}", total(|pair| &pair.candidate_marks), total(|pair| &pair.parent_marks));
+    let lines = [
+        (plan.margin() > 0.0).then(|| ("Margin", format!("{} points", (plan.margin() * 1e4).round() / 100.0))),
+        (plan.margin() > 0.0).then_some(("Cost", cost)),
+        plan.five_task.then_some(("Marks", marks)),
+        flags(plan.flags()).map(|flags| ("Flagged", flags)),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+pub fn flags(flags: impl Iterator<Item = Flag>) -> Option<String> {
+    let words = flags.map(|flag| match flag {
+        Flag::Secret | Flag::Unspecified => "copies a place where a secret was masked",
+        Flag::Permissions => "may widen the Skill's permissions",
+        Flag::Script => "adds a script",
+        Flag::Url => "adds a URL",
+    });
+    Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).map(|words| format!("it {words}"))
+}
+
 /// A report with the text that it points to.
 pub struct Review<'a> {
     report: &'a EvaluationReport,
@@ -82,7 +114,7 @@ impl<'a> Review<'a> {
     pub fn changed(&self, sign: f64) -> Vec<&SuiteTask> {
         let pairs = self.report.gate_pairs.iter().chain(&self.report.shadow_pairs);
         pairs
-            .filter(|pair| !pair.affected && pair.difference() * sign > 0.0)
+            .filter(|pair| !pair.affected && !pair.parent_run_id.is_empty() && pair.difference() * sign > 0.0)
             .filter_map(|pair| self.tasks.get(pair.task as usize))
             .collect()
     }
@@ -104,12 +136,10 @@ impl<'a> Review<'a> {
         let (plan, gate) = (self.evaluation.plan(), self.evaluation.standing(Stage::Gate));
         let (outcome, reason) = self.evaluation.verdict();
         line("Verdict", verdict(outcome, reason, self.report.more_tasks));
-        if gate.pairs > 0 {
-            line(
-                "Gain",
-                format!("{}, on {}", gain(&self.report.gain.unwrap_or_default()), count(gate.pairs, "unseen task")),
-            );
+        if let Some(interval) = self.report.gain.filter(|_| gate.pairs > 0) {
+            line("Gain", format!("{}, on {}", gain(&interval), count(gate.pairs, "unseen task")));
         }
+        terms(self.report).into_iter().for_each(|(label, text)| line(label, text));
         for (label, tasks) in [("Fixed", self.changed(1.0)), ("Broken", self.changed(-1.0))] {
             let ids: Vec<_> = tasks.iter().map(|task| &task.id).collect();
             let with_inputs =

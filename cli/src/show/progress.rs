@@ -25,12 +25,21 @@ pub struct Terminal<'a> {
     with_task_text: bool,
     bar: RefCell<Option<ProgressBar>>,
     logged_pairs: Cell<u32>,
+    /// A person who judges would learn from the evidence which answer was the Candidate's.
+    pub hides_progress: bool,
 }
 
 impl<'a> Terminal<'a> {
     pub fn new(client: &'a Client, json: bool, with_task_text: bool) -> Self {
         let stream = if json { Stream::Err } else { Stream::Out };
-        Self { client, stream, with_task_text, bar: RefCell::default(), logged_pairs: Cell::new(0) }
+        Self {
+            client,
+            stream,
+            with_task_text,
+            bar: RefCell::default(),
+            logged_pairs: Cell::new(0),
+            hides_progress: false,
+        }
     }
 
     fn clear(&self) {
@@ -63,9 +72,14 @@ impl Owner for Terminal<'_> {
             News::Estimate { least, most, outlook } => {
                 let runs = if least == most { count(most, "Run") } else { format!("{least} to {most} Runs") };
                 let (pairs, threshold) = (outlook.most_pairs, outlook.threshold);
-                self.note("Plan", &format!("{runs}, less any that are done; the gate has {pairs} unseen tasks to reach evidence {threshold}"));
+                let gate = match outlook.five_task {
+                    true => "the five-task preset decides".to_owned(),
+                    false => format!("the gate has {pairs} unseen tasks to reach evidence {threshold}"),
+                };
+                self.note("Plan", &format!("{runs}, less any that are done; {gate}"));
             }
             News::Noted { topic, text } => self.note(topic, &text),
+            News::Began { .. } | News::Progressed { .. } if self.hides_progress => {}
             News::Began { stage, units } => {
                 self.clear();
                 let layout = if units == 0 {

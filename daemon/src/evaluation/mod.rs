@@ -7,6 +7,7 @@ pub mod gate;
 pub mod judges;
 mod layout;
 pub mod matchup;
+pub mod power;
 mod queue;
 pub mod rules;
 mod seen;

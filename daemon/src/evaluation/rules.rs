@@ -81,16 +81,14 @@ pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
     made(&job_id)
 }
 
-pub fn outlook(view: &View, typed: &str) -> Result<Outlook> {
-    let protocol = find_protocol(view, typed)?;
-    let parent = release::view::active(view, &protocol.skill.clone().unwrap_or_default())?.version;
-    let attempt = view.get(&ATTEMPTS, (skill_key(&protocol.skill), parent)).unwrap_or(0) + 1;
-    let (settings, threshold) = (protocol.gate.unwrap_or_default(), gate::threshold(attempt));
-    let (gate_tasks, shadow_tasks) = held_out(&protocol, &[], settings, threshold)?;
-    let most_pairs = affordable(&gate_tasks, &protocol);
-    let least_pairs =
-        if protocol.five_tasks.is_empty() { gate::least_pairs(settings, threshold) as u32 } else { most_pairs };
-    Ok(Outlook { attempt, threshold, least_pairs, most_pairs, shadow_pairs: shadow_tasks.len() as u32 })
+pub fn outlook(view: &View, protocol: &Protocol, series: &str, margin: f64) -> Result<Outlook> {
+    let attempt = view.get(&ATTEMPTS, (skill_key(&protocol.skill), series)).unwrap_or(0) + 1;
+    let (settings, threshold) =
+        (gate::with_margin(protocol.gate.unwrap_or_default(), margin)?, gate::threshold(attempt));
+    let (gate_tasks, shadow_tasks) = held_out(protocol, &[], settings, threshold)?;
+    let (most_pairs, five_task) = (affordable(&gate_tasks, protocol), !protocol.five_tasks.is_empty());
+    let least_pairs = if five_task { most_pairs } else { gate::least_pairs(settings, threshold) as u32 };
+    Ok(Outlook { attempt, threshold, least_pairs, most_pairs, shadow_pairs: shadow_tasks.len() as u32, five_task })
 }
 
 fn held_out(protocol: &Protocol, seen: &[u32], settings: Gate, threshold: f64) -> Result<(Vec<u32>, Vec<u32>)> {
@@ -154,7 +152,8 @@ pub fn start_evaluation(tx: &mut Tx, request: &StartEvaluationRequest, matchup: 
     } else if !request.even_if_parent_is_not_active {
         release::rules::ensure_parent_is_active(tx, &skill, &plan.parent_version)?;
     }
-    plan.attempt = tx.get(&ATTEMPTS, (skill_key(&skill), series(&plan))).unwrap_or(0) + 1;
+    plan.attempt =
+        tx.get(&ATTEMPTS, (skill_key(&skill), series(&plan.parent_version, plan.rival.is_some()))).unwrap_or(0) + 1;
     plan.threshold = gate::threshold(plan.attempt);
     let mut unseen = [Split::Gate, Split::Shadow].map(|split| tasks_of(&protocol, split)).concat();
     unseen.retain(|task| seen_tasks.binary_search(task).is_err());

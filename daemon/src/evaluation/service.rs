@@ -1,6 +1,6 @@
 use tianwen_proto::v1::{
-    ById, Evaluation, EvaluationReport, ListEvaluationsRequest, ListEvaluationsResponse, Outlook, Receipt,
-    RecordCalibrationRequest, StartEvaluationRequest, StartStageRequest, StartTrialRequest,
+    ById, Evaluation, EvaluationReport, GetOutlookRequest, ListEvaluationsRequest, ListEvaluationsResponse, Outlook,
+    Receipt, RecordCalibrationRequest, StartEvaluationRequest, StartStageRequest, StartTrialRequest,
     evaluations_server::Evaluations, judges_server::Judges,
 };
 use tonic::Request;
@@ -13,14 +13,25 @@ use super::{
 };
 use crate::{
     ids::skill_key,
+    learning::rules::find_protocol,
     page::Paging,
+    release,
     service::{Reply, Service},
 };
 
 #[tonic::async_trait]
 impl Evaluations for Service {
-    async fn get_outlook(&self, request: Request<ById>) -> Reply<Outlook> {
-        self.read(|view| rules::outlook(view, &request.get_ref().id))
+    async fn get_outlook(&self, request: Request<GetOutlookRequest>) -> Reply<Outlook> {
+        let asked = request.get_ref();
+        let (protocol, mut parent) = self.engine.read(|view| {
+            let protocol = find_protocol(view, &asked.protocol_id)?;
+            let active = release::view::active(view, &protocol.skill.clone().unwrap_or_default())?;
+            Ok((protocol, active.version))
+        })?;
+        if asked.against_no_skill {
+            parent = self.engine.files(&parent)?.blank().version();
+        }
+        self.read(|view| rules::outlook(view, &protocol, &view::series(&parent, asked.against_rival), asked.margin))
     }
 
     async fn start_trial(&self, request: Request<StartTrialRequest>) -> Reply<Receipt> {

@@ -31,8 +31,8 @@ pub const PARENT_RESULTS: Table<Vec<(i64, UnitState)>> = Table::new(90);
 pub const CALIBRATIONS: Table<Calibration> = Table::new(91).guarded(|view, calibration| view.sees(&calibration.scope));
 
 /// The Evaluations that share one allowance for luck. Trying other runtimes uses up none of the Candidates'.
-pub fn series(plan: &EvaluationPlan) -> String {
-    format!("{}{}", plan.parent_version, if plan.rival.is_some() { " rival" } else { "" })
+pub fn series(parent_version: &str, has_rival: bool) -> String {
+    format!("{parent_version}{}", if has_rival { " rival" } else { "" })
 }
 
 /// The same for two Evaluations that ask the same about the same.
@@ -46,7 +46,11 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
     match fact {
         Fact::EvaluationStarted(plan) => {
             view.put(&EVALUATIONS, &plan.id, &Evaluation { plan: Some(plan.clone()), ..Evaluation::default() });
-            view.put(&ATTEMPTS, (skill_key(&plan.skill), series(plan)), &plan.attempt);
+            view.put(
+                &ATTEMPTS,
+                (skill_key(&plan.skill), series(&plan.parent_version, plan.rival.is_some())),
+                &plan.attempt,
+            );
             view.put(&NEWEST, question_key(plan), &plan.id);
             view.put(&SKILL_EVALUATIONS, (skill_key(&plan.skill), at.sequence), &plan.id);
             view.update(&STATS, (), |stats| stats.evaluations += 1);

@@ -22,7 +22,10 @@ use crate::{
     ids::{self, made, required, skill_key, tame_name},
     release,
     runs::view::{MET_RUNS, RUNS, RunState},
-    tickets,
+    tickets::{
+        self,
+        view::{SIGNALS, signal_id},
+    },
 };
 
 /// The most Runs of each sort that a Case gathers.
@@ -71,7 +74,10 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         }
     }
     let is_scripted = package.evidence_class() == EvidenceClass::Scripted;
+    let is_replay = |task: &SuiteTask| tx.get(&RUNS, &task.origin).is_some_and(|run| run.binding.scope == skill.scope);
+    let origins = (0..).zip(&package.tasks).filter(|(_, task)| is_replay(task));
     let protocol = Protocol {
+        origin_run_ids: origins.map(|(at, task)| (at, task.origin.clone())).collect(),
         id: id.clone(),
         skill: Some(skill),
         digests,
@@ -87,7 +93,14 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         judge: tame_name(&package.judge),
     };
     for task in &mut package.tasks {
-        mask_all([&mut task.id, &mut task.input, &mut task.expected, &mut task.check, &mut task.setup]);
+        mask_all([
+            &mut task.id,
+            &mut task.input,
+            &mut task.expected,
+            &mut task.check,
+            &mut task.setup,
+            &mut task.origin,
+        ]);
         mask_all(task.history.iter_mut().map(|message| &mut message.text));
     }
     tx.record_with(Fact::ProtocolFrozen(protocol), &Body { package: Some(package), ..Body::default() });
@@ -150,7 +163,7 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     if protocol.as_ref().is_some_and(|protocol| protocol.skill.as_ref() != Some(&skill)) {
         return Err(Problem::input("the Protocol is of another Skill than the Ticket"));
     }
-    let protocol_id = protocol.map(|protocol| protocol.id).unwrap_or_default();
+    let Protocol { id: protocol_id, origin_run_ids, .. } = protocol.unwrap_or_default();
 
     // Another Protocol's discovery task may be a gate task of this one, and another version's failure may be mended.
     let is_fair = |run: &RunState| {
@@ -181,7 +194,13 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     let met = met
         .filter(|run| run.outcome() == Outcome::Met && is_fair(run) && !failing_run_ids.contains(&run.binding.run_id));
     let counterevidence_run_ids = met.take(CASE_RUNS).map(|run| run.binding.run_id).collect();
+    let on_suite = failing.iter().take(CASE_RUNS).filter(|run| !run.binding.protocol_id.is_empty());
+    let replayed = on_suite.filter_map(|run| tx.get(&RUNS, origin_run_ids.get(&run.binding.task)?));
+    let signals =
+        replayed.flat_map(|run| run.signals.iter().map(|kind| signal_id(run.id(), *kind)).collect::<Vec<_>>());
+    let their_tickets = signals.filter_map(|id| Some(tx.get(&SIGNALS, id)?.ticket_id).filter(|id| !id.is_empty()));
     let case = Case {
+        replayed_ticket_ids: their_tickets.collect::<BTreeSet<_>>().into_iter().collect(),
         id: id.clone(),
         ticket_id: ticket.id.clone(),
         protocol_id,

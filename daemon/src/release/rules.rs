@@ -18,7 +18,10 @@ use crate::{
     engine::Tx,
     evaluation,
     ids::{check_name, required, skill_key},
-    learning::{rules::find_candidate, view::CANDIDATES},
+    learning::{
+        rules::find_candidate,
+        view::{CANDIDATES, CASES},
+    },
     runs::{self, intake::instructions_digest},
     state::IS_SCRATCH,
     tickets,
@@ -178,7 +181,10 @@ fn record(tx: &mut Tx, from: &Pointer, to: Pointer, grounds: Move, reason: &str)
 
 fn follow(tx: &mut Tx, candidate_id: &str, is_live: bool) {
     if let Some(candidate) = tx.get(&CANDIDATES, candidate_id) {
-        tickets::rules::follow_release(tx, &candidate.ticket_id, &candidate.version, is_live);
+        let replayed = tx.get(&CASES, &candidate.case_id).unwrap_or_default().case.replayed_ticket_ids;
+        for ticket_id in replayed.iter().chain([&candidate.ticket_id]) {
+            tickets::rules::follow_release(tx, ticket_id, &candidate.version, is_live);
+        }
     }
 }
 

@@ -5,22 +5,28 @@
 
 use genai::chat::{ChatMessage, ContentPart, MessageContent, ToolResponse};
 use serde_json::Value;
+use tianwen_proto::v1::Role;
 
-use crate::model::Reply;
+use crate::{model::Reply, runtime::Assignment};
 
 /// From none to most: the characters that each text keeps in earlier rounds, and in the newest.
 const COMPACTIONS: [(usize, usize); 4] = [(usize::MAX, usize::MAX), (1_000, usize::MAX), (200, 8_000), (60, 1_000)];
 
 pub struct History {
-    prompt: String,
+    /// The conversation so far, and the prompt.
+    opening: Vec<ChatMessage>,
     /// Each reply with the results of its calls.
     rounds: Vec<(Reply, Vec<String>)>,
     compaction: usize,
 }
 
 impl History {
-    pub fn new(prompt: &str) -> Self {
-        Self { prompt: prompt.to_owned(), rounds: Vec::new(), compaction: 0 }
+    pub fn new(Assignment { history, prompt, .. }: Assignment) -> Self {
+        let earlier = history.iter().map(|said| match said.role() {
+            Role::Assistant => ChatMessage::assistant(said.text.as_str()),
+            _ => ChatMessage::user(said.text.as_str()),
+        });
+        Self { opening: earlier.chain([ChatMessage::user(prompt)]).collect(), rounds: Vec::new(), compaction: 0 }
     }
 
     pub fn rounds(&self) -> usize {
@@ -43,7 +49,7 @@ impl History {
 
     pub fn messages(&self) -> Vec<ChatMessage> {
         let (earlier, newest) = COMPACTIONS[self.compaction];
-        let mut messages = vec![ChatMessage::user(&self.prompt)];
+        let mut messages = self.opening.clone();
         for (number, (reply, results)) in (1..).zip(&self.rounds) {
             let kept = if number == self.rounds.len() { newest } else { earlier };
             let text = Some(shorten(&reply.text, kept)).filter(|text| !text.trim().is_empty());

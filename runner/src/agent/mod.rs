@@ -9,6 +9,7 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 
 use genai::chat::ToolCall;
 use history::History;
+pub(crate) use history::shorten;
 pub use mcp::McpConfig;
 pub(crate) use mcp::Server as McpServer;
 use tianwen_proto::{
@@ -60,7 +61,7 @@ struct Session<'a> {
 impl Agent {
     /// One request without tools, so that a classifier is tested as it is used.
     pub async fn answer(&self, assignment: Assignment<'_>) -> Worked {
-        let messages = History::new(assignment.prompt).messages();
+        let messages = History::new(assignment).messages();
         let request = Request::new(assignment.system, &messages, PLAIN_ROOM, assignment.limit);
         self.model.call(request).await.map_or_else(Worked::from, |reply| conclude(reply, assignment))
     }
@@ -86,7 +87,7 @@ impl Agent {
 impl Session<'_> {
     async fn run(&self, broker: &Broker) -> Result<Worked, Worked> {
         let toolbox = Toolbox::open(broker, self.assignment, &self.agent.servers).await.map_err(Worked::stopped)?;
-        let mut history = History::new(self.assignment.prompt);
+        let mut history = History::new(self.assignment);
         loop {
             let reply = self.ask(&toolbox, &mut history).await?;
             if reply.calls.is_empty() || reply.truncated {

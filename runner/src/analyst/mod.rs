@@ -10,7 +10,7 @@ use tianwen_proto::{
     Client, Problem, Result,
     text::{Word, short},
     v1::{
-        ExplainRunRequest, FailureClass, ListSignalsRequest, ListTicketsRequest, Page, ProposalFault,
+        ExplainRunRequest, FailureClass, ListSignalsRequest, ListTicketsRequest, Page, ProposalFault, Purpose,
         RecordAnalysisRequest, Ticket,
     },
 };
@@ -57,8 +57,15 @@ pub async fn analyze(client: &Client, runtime: &Runtime, ticket: &Ticket) -> Res
     let (topic, prompt) =
         (format!("analysis {}", ticket.id), format!("{:#}", dossier::of_ticket(client, ticket).await?));
     let schema = &texts_schema(&["analysis"]);
-    let question =
-        Question { scope: ticket.scope(), topic: &topic, system: ANALYZE, prompt: &prompt, schema, is_private: true };
+    let question = Question {
+        purpose: Purpose::Drafting,
+        scope: ticket.scope(),
+        topic: &topic,
+        system: ANALYZE,
+        prompt: &prompt,
+        schema,
+        is_private: true,
+    };
     let read = |answer: &Answer| match answer.parse() {
         Ok(Analyzed { analysis }) => filled(analysis),
         Err(ProposalFault::Unreadable) => answer.prose(),
@@ -146,8 +153,15 @@ async fn cause_of(
     let prompt = json!({ "known_causes": known, "run": dossier::of_run(client.get_run_detail(run_id).await?) });
     let (topic, prompt) = (format!("cause {run_id}"), format!("{prompt:#}"));
     let schema = &texts_schema(&["reasoning", "cause"]);
-    let question =
-        Question { scope: ticket.scope(), topic: &topic, system: EXPLAIN, prompt: &prompt, schema, is_private: true };
+    let question = Question {
+        purpose: Purpose::Drafting,
+        scope: ticket.scope(),
+        topic: &topic,
+        system: EXPLAIN,
+        prompt: &prompt,
+        schema,
+        is_private: true,
+    };
     consult_for(client, runtime, &question, |answer| filled(answer.parse::<Explained>()?.cause)).await
 }
 

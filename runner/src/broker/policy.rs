@@ -59,7 +59,7 @@ impl Policy {
             workspace: workspace.to_owned(),
             project: project.root.clone(),
             grants: Grants::ALL,
-            hidden: project.skills.values().filter_map(|skill| skill.suite.clone()).collect(),
+            hidden: project.skills.values().flat_map(|skill| skill.suite.clone()).collect(),
             claimed: Vec::new(),
             dry_run: false,
             budget: Budget::default(),

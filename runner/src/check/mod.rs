@@ -3,6 +3,7 @@
 //! A failure's `problem` is the same words whatever the task was, so that a suite's wrong answers make one Ticket.
 
 mod command;
+pub(crate) mod conduct;
 mod number;
 
 use std::{fmt, path::Path, time::Duration};
@@ -23,13 +24,12 @@ use crate::{
     source::{fold, unfenced, unix_lines},
 };
 
-const FORMS: &str =
-    "equals, lenient, contains[: TEXT], regex[: PATTERN], number[: TOLERANCE], json or command: COMMAND";
+const FORMS: &str = "equals, lenient, contains[: TEXT], regex[: PATTERN], number[: TOLERANCE], json, rubric[: TEXT] or command: COMMAND";
 /// Of an answer that is quoted in a result's detail.
 const QUOTED_CHARS: usize = 500;
 
 /// Why a task was not met: the problem, and its particulars.
-type Failure = (&'static str, String);
+pub(crate) type Failure = (&'static str, String);
 
 /// Written as `NAME` or `NAME: ARGUMENT`, which is also how it is displayed.
 #[derive(Clone, Debug)]
@@ -50,6 +50,10 @@ enum Rule {
     Json,
     /// A line of shell.
     Command(String),
+    /// Left to a judge.
+    Rubric,
+    /// For a task that only its Evidence decides.
+    AnyAnswer,
 }
 
 impl Default for Check {
@@ -75,6 +79,7 @@ impl Check {
             ("regex", pattern) => ("regex", Rule::Regex(Some(regex(pattern)?))),
             ("number", tolerance) => ("number", Rule::Number(number::Tolerance::parse(tolerance)?)),
             ("json", "") => ("json", Rule::Json),
+            ("rubric" | "judge", _) => ("rubric", Rule::Rubric),
             ("command", line) => return Self::command(line),
             _ => {
                 return Err(
@@ -93,6 +98,18 @@ impl Check {
         Ok(Self { name: "command", argument: line.to_owned(), rule: Rule::Command(line.to_owned()) })
     }
 
+    pub(crate) fn rubric(text: &str) -> Self {
+        Self { name: "rubric", argument: text.to_owned(), rule: Rule::Rubric }
+    }
+
+    pub(crate) fn any_answer() -> Self {
+        Self { name: "evidence", argument: "any answer".to_owned(), rule: Rule::AnyAnswer }
+    }
+
+    pub fn is_judged(&self) -> bool {
+        matches!(self.rule, Rule::Rubric)
+    }
+
     /// The same check, with the project's files that it names found from any workspace.
     pub(crate) fn within(self, files: &mut ProjectFiles) -> Result<Self> {
         match &self.rule {
@@ -107,7 +124,7 @@ impl Check {
 
     /// Whether a task's `expected` is itself a right answer, and not a pattern or something for a command.
     pub fn takes_expected_as_answer(&self) -> bool {
-        self.needs_expected() && !matches!(self.rule, Rule::Regex(_))
+        self.needs_expected() && !matches!(self.rule, Rule::Regex(_) | Rule::Rubric)
     }
 
     /// Whether this check can work with that expected answer.
@@ -129,6 +146,7 @@ impl Check {
 
     pub(crate) async fn judge_at(&self, site: Site<'_>, limit: Duration, task: &SuiteTask, answer: &str) -> RunResult {
         let failure = match &self.rule {
+            Rule::Rubric => return RunResult { ending: Ending::Completed.into(), ..RunResult::default() },
             Rule::Command(line) => command::run(line, site, limit, task, answer).await,
             _ => self.accepts(&task.expected, answer).map(|met| {
                 let expected = if self.needs_expected() { task.expected.clone() } else { self.to_string() };
@@ -139,7 +157,7 @@ impl Check {
         result(self.name, failure)
     }
 
-    /// For every check but a command, which accepts nothing without being run.
+    /// A command or a rubric accepts nothing here.
     fn accepts(&self, expected: &str, answer: &str) -> Result<bool> {
         let expected = if self.needs_expected() { expected } else { &self.argument };
         let [expected, answer] = [expected, answer].map(|text| unix_lines(text.trim()).nfc().collect::<String>());
@@ -154,7 +172,8 @@ impl Check {
                 let expected = serde_json::from_str(&expected).or_input("the expected answer is not JSON")?;
                 serde_json::from_str(unfenced(&answer)).is_ok_and(|answer| same_json(&answer, &expected))
             }
-            Rule::Command(_) => false,
+            Rule::AnyAnswer => true,
+            Rule::Command(_) | Rule::Rubric => false,
         })
     }
 }

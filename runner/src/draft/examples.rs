@@ -1,40 +1,42 @@
 //! The drafter that needs no model: it shows the agent some of the tasks that it got wrong, with the right answers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use tianwen_proto::{
     text::count,
     v1::{Author, Cause, Ending, LessonText, ProposalFault, author},
 };
 
-use super::{Brief, Finding};
+use super::{Brief, Finding, brief::Sample};
 
 const HEADING: &str = "## Worked examples";
 /// Each example is paid for in every later Run.
 const MOST_EXAMPLES: usize = 24;
-const MOST_BYTES: usize = 8_000;
 
-pub fn draft(brief: &Brief) -> (Author, Result<Finding, ProposalFault>) {
-    let parent = brief.parent.instructions();
-    let answered = brief.failures.iter().filter(|failure| failure.ending == Ending::Completed);
-    let mut usable: Vec<_> =
-        answered.filter_map(|failure| Some((failure.input.trim(), failure.expected.as_deref()?))).collect();
-    usable.retain(|(input, _)| !parent.contains(&format!("Input: {input}\n")));
-
-    // Every expected answer gets an example before any gets a second.
-    let mut seen = HashMap::<&str, usize>::new();
-    let mut rank = |expected| *seen.entry(expected).and_modify(|earlier| *earlier += 1).or_default();
-    let mut ranked: Vec<_> = usable
-        .iter()
-        .map(|(input, expected)| (rank(expected), format!("\nInput: {input}\nAnswer: {expected}\n")))
-        .collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
-    let mut room = MOST_BYTES;
-    let mut fits = |example: &String| room.checked_sub(example.len()).inspect(|left| room = *left).is_some();
+pub fn draft(brief: &Brief, most_bytes: usize) -> (Author, Result<Finding, ProposalFault>) {
+    let parent = brief.base.instructions();
+    let (usable, met) = (showable(&brief.failures, parent), showable(&brief.counterevidence, parent));
     // A third of the failures is kept back, so that the drafts can compete on tasks that none of them quotes.
-    let most = (usable.len() - usable.len() / 3).min(MOST_EXAMPLES);
-    let examples: Vec<_> =
-        ranked.into_iter().map(|(_, example)| example).filter(|example| fits(example)).take(most).collect();
+    let mut shown = in_turns(usable.clone());
+    shown.truncate(usable.len() - usable.len() / 3);
+
+    // Where answers are labels, examples of the missed ones alone would teach the agent to forget the others.
+    let labels: BTreeSet<_> = usable.iter().chain(&met).map(|(_, expected)| *expected).collect();
+    if labels.len() * 4 <= usable.len() + met.len() && !shown.is_empty() {
+        let share = shown.len().div_ceil(labels.len());
+        for label in &labels {
+            let lacking = share.saturating_sub(shown.iter().filter(|(_, expected)| expected == label).count());
+            shown.extend(met.iter().filter(|(_, expected)| expected == label).take(lacking));
+        }
+    }
+    let mut room = most_bytes.saturating_sub(parent.len() + HEADING.len() + 8);
+    // Twice for each line's end, which may have two bytes.
+    let mut fits = |example: &String| {
+        room.checked_sub(example.len() + example.matches('\n').count()).inspect(|left| room = *left).is_some()
+    };
+    let examples =
+        in_turns(shown).into_iter().map(|(input, expected)| format!("\nInput: {input}\nAnswer: {expected}\n"));
+    let examples: Vec<_> = examples.filter(|example| fits(example)).take(MOST_EXAMPLES).collect();
 
     let mut sizes = vec![examples.len(), examples.len().div_ceil(2)];
     sizes.dedup();
@@ -58,6 +60,20 @@ pub fn draft(brief: &Brief) -> (Author, Result<Finding, ProposalFault>) {
         Author { kind: author::Kind::Examples.into(), ..Author::default() },
         Ok(Finding { cause, reasoning, lesson, instructions }),
     )
+}
+
+/// Inputs with their right answers.
+fn showable<'a>(samples: &'a [Sample], instructions: &str) -> Vec<(&'a str, &'a str)> {
+    let answered = samples.iter().filter(|sample| sample.ending == Ending::Completed);
+    let examples = answered.filter_map(|sample| Some((sample.input.trim(), sample.expected.as_deref()?)));
+    examples.filter(|(input, _)| !instructions.contains(&format!("Input: {input}\n"))).collect()
+}
+
+/// Every expected answer gets an example before any gets a second.
+fn in_turns<'a>(mut examples: Vec<(&'a str, &'a str)>) -> Vec<(&'a str, &'a str)> {
+    let mut seen = HashMap::<&str, usize>::new();
+    examples.sort_by_cached_key(|(_, expected)| *seen.entry(expected).and_modify(|earlier| *earlier += 1).or_default());
+    examples
 }
 
 /// Adds to the section of examples if the instructions end with one, and keeps their kind of line ending.

@@ -5,7 +5,7 @@ use serde_json::json;
 use tianwen_proto::{
     Client, Problem, Result,
     text::{Word, excerpt, short, squeeze},
-    v1::{Author, Case, Cause, LessonText, ProposalFault, SkillFiles, Ticket, author},
+    v1::{Author, Case, Cause, LessonText, ProposalFault, Purpose, SkillFiles, Ticket, author},
 };
 
 use super::{Brief, Drafts, Finding, Recorder, model::schema};
@@ -73,6 +73,7 @@ pub async fn draft(
             prompt["current_instructions"] = json!(excerpt(parent.instructions(), INSTRUCTIONS_CHARS));
             let (topic, prompt) = (format!("rule {} {}", case.id, parent.version()), format!("{prompt:#}"));
             let question = Question {
+                purpose: Purpose::Drafting,
                 scope: ticket.scope(),
                 topic: &topic,
                 system: SYSTEM,
@@ -86,7 +87,7 @@ pub async fn draft(
         }
     };
     let case = Case { version: parent.version(), ..case };
-    let record = Recorder { client, brief: &Brief { case, parent, failures: vec![], counterevidence: vec![] }, author };
+    let record = Recorder { client, brief: &Brief { case, base: parent, ..Brief::default() }, author };
     match found {
         Ok(finding) => record.finding(finding).await,
         Err(fault) => record.fault(fault).await,

@@ -87,6 +87,7 @@ impl Crew<'_> {
             }
             let (prompt, [.., seconds_left]) = (self.prompt(binding, task).await?, goal.left());
             let assignment = Assignment {
+                history: &[],
                 run_id: &binding.run_id,
                 system: SYSTEM,
                 prompt: &prompt,

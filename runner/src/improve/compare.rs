@@ -18,6 +18,7 @@ impl<O: Owner> Loop<'_, O> {
         let id = self.folder.propose(skill::read(&self.folder.path)?.files, &parent).await?;
         let candidate = self.summary.candidate.insert(self.client.get_candidate(&id).await?).clone();
         self.freeze().await?;
+        self.calibrate().await?;
         self.prove(&candidate).await
     }
 }

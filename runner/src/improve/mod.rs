@@ -5,8 +5,12 @@
 
 mod compare;
 mod discover;
+mod duel;
+mod estimate;
 mod prove;
+mod prune;
 mod rota;
+mod search;
 mod setup;
 
 use std::collections::HashSet;
@@ -15,17 +19,18 @@ use tianwen_proto::{
     Client, Problem, Result,
     text::short,
     v1::{
-        Candidate, Evaluation, EvaluationReport, FreezeProtocolRequest, MoveKind, Outlook, Pointer, Reason, Split,
-        Stage, Standing, Verdict,
+        Candidate, Evaluation, EvaluationReport, FreezeProtocolRequest, MoveKind, Outlook, Pointer, Reason, Stage,
+        Standing, Verdict,
     },
 };
 
 pub use self::{
     rota::{Next, Rota, Turn},
-    setup::{Options, Setup},
+    setup::{Options, Question, Setup},
 };
 use crate::{
     folder::{Folder, State},
+    judge::Judge,
     worker::Worker,
 };
 
@@ -93,7 +98,8 @@ pub struct Loop<'a, O> {
 }
 
 /// Refusals that are a result of the loop, and no error of the command.
-const ENDINGS: [&str; 8] = [
+const ENDINGS: [&str; 9] = [
+    "not-calibrated",
     "suite-too-small",
     "outages",
     "nothing-to-improve",
@@ -112,7 +118,9 @@ impl<'a, O: Owner> Loop<'a, O> {
     pub async fn run(client: &'a Client, setup: &'a Setup, owner: &'a O) -> Result<Summary> {
         let folder = Folder::at(client, setup.skill.clone(), &setup.config.path);
         let summary = Summary { pointer: folder.register().await?, ..Summary::default() };
-        let worker = Worker::new(client, &setup.runtime, &setup.suite);
+        let mut worker = Worker::new(client, &setup.runtime, &setup.suite);
+        (worker.rival, worker.judge) =
+            (setup.rival.as_ref(), setup.judge.as_ref().map(|judge| (judge, setup.config.five_task)));
         let mut this = Self { client, setup, owner, folder, worker, protocol_id: String::new(), summary };
         match this.advance().await {
             Err(ending) if ENDINGS.contains(&ending.reason.as_str()) => this.summary.stopped = Some(ending),
@@ -125,7 +133,13 @@ impl<'a, O: Owner> Loop<'a, O> {
         if let Some(base) = &self.setup.against {
             return self.compare(base).await;
         }
-        let Options { until, candidate: path, .. } = &self.setup.options;
+        let Options { until, candidate: path, question, .. } = &self.setup.options;
+        if question.is_advisory() {
+            self.freeze().await?;
+            self.estimate(false).await?;
+            self.calibrate().await?;
+            return self.prove(&Candidate::default()).await;
+        }
         let active = self.summary.pointer.version.clone();
         let parent = self.client.get_version(&active).await?;
         let offered = path.as_ref().map(|path| crate::skill::read_candidate(path, &parent)).transpose()?;
@@ -166,16 +180,20 @@ impl<'a, O: Owner> Loop<'a, O> {
         }
         if begun.is_none() {
             self.estimate(chosen.is_none()).await?;
+            self.calibrate().await?;
         }
         let candidate = match chosen {
             Some(id) => self.client.get_candidate(&id).await?,
+            None if *question == Question::Prune => {
+                self.unless_rolled_back(self.prune(self.discover().await?).await?).await?
+            }
             None => {
                 self.setup.ensure_drafters_are_reachable().await?;
                 let parent_met = self.discover().await?;
                 if *until == Step::Discover {
                     return Ok(());
                 }
-                self.draft(&parent_met).await?
+                self.draft(parent_met).await?
             }
         };
         self.summary.candidate = Some(candidate.clone());
@@ -201,6 +219,17 @@ impl<'a, O: Owner> Loop<'a, O> {
             .freeze_protocol(FreezeProtocolRequest { skill, package, replace, ..Default::default() })
             .await?
             .id;
+        Ok(())
+    }
+
+    /// The daemon refuses the work of a judge that has failed.
+    async fn calibrate(&self) -> Result<()> {
+        let Some(judge @ Judge::Runtime(_)) = &self.setup.judge else { return Ok(()) };
+        self.owner.tell(News::Began { stage: "Calibrating the judge", units: 0 });
+        if judge.calibrate(self.client, &self.setup.skill.scope, self.setup.config.five_task).await?.is_empty() {
+            let agreement = judge.agreement(self.client, &self.setup.skill).await?;
+            self.note("Judge", format!("{} passed its calibration; {agreement}", judge.name()));
+        }
         Ok(())
     }
 
@@ -238,30 +267,6 @@ impl<'a, O: Owner> Loop<'a, O> {
         Ok(self.client.moves(&self.setup.skill).await?.iter().any(|moved| moved.to().version == version))
     }
 
-    async fn estimate(&self, with_drafting: bool) -> Result<()> {
-        let outlook = match self.client.get_outlook(&self.protocol_id).await {
-            Err(problem) if problem.reason == "suite-too-small" && self.setup.options.anyway => {
-                self.note("Plan", problem.message);
-                return Ok(());
-            }
-            outlook => outlook?,
-        };
-        let (discovery, safety) = (self.setup.count(Split::Discovery), self.setup.count(Split::Safety));
-        let (drafts, calls) = self.setup.most_drafts_and_calls();
-        let fixed = |pairs: u32| 2 * (safety + pairs as usize);
-        let steps = [
-            (Step::Discover, with_drafting, discovery, discovery),
-            (Step::Draft, with_drafting, calls, calls + drafts * discovery),
-            (Step::Evaluate, true, fixed(outlook.least_pairs), fixed(outlook.most_pairs)),
-            (Step::Shadow, true, 2 * outlook.shadow_pairs as usize, 2 * outlook.shadow_pairs as usize),
-            (Step::Promote, true, 1, 1),
-        ];
-        let taken = steps.iter().filter(|(step, is_needed, ..)| *is_needed && *step <= self.setup.options.until);
-        let (least, most) = taken.fold((0, 0), |sum, (.., least, most)| (sum.0 + least, sum.1 + most));
-        self.owner.tell(News::Estimate { least, most, outlook });
-        Ok(())
-    }
-
     /// Runs what is left of a job, with progress.
     async fn work(&self, stage: &str, job_id: &str) -> Result<()> {
         let job = self.client.get_job(job_id).await?;
@@ -278,7 +283,8 @@ impl<'a, O: Owner> Loop<'a, O> {
             let standing = evaluation.standing(Stage::Gate);
             self.owner.tell(News::Progressed {
                 settled,
-                gate: (standing.job_id == job_id).then_some((&standing, evaluation.plan().threshold)),
+                gate: (standing.job_id == job_id && !evaluation.plan().five_task)
+                    .then_some((&standing, evaluation.plan().threshold)),
             });
             Ok(())
         };

@@ -2,26 +2,26 @@
 
 use tianwen_proto::{
     Problem, Result,
-    text::{Word, short},
+    text::{Word, count, short},
     v1::{
-        AuthorizationKind, AuthorizeRequest, Candidate, EvaluationReport, PromoteRequest, Stage,
+        AuthorizationKind, AuthorizeRequest, Candidate, EvaluationReport, PromoteRequest, Rival, Stage,
         StartEvaluationRequest, StartStageRequest, Verdict,
     },
 };
 
-use super::{Loop, Owner, Step};
+use super::{Loop, Owner, Question, Step};
 use crate::folder::State;
 
 impl<O: Owner> Loop<'_, O> {
     pub(super) async fn prove(&mut self, candidate: &Candidate) -> Result<()> {
         let (until, yes, candidate_id) = (self.setup.options.until, self.setup.options.yes, candidate.id.clone());
-        if yes && !self.setup.options.resume_only {
+        if yes && !self.setup.options.resume_only && !candidate_id.is_empty() {
             let kind = AuthorizationKind::Advance.into();
             self.client
                 .authorize(AuthorizeRequest { kind, candidate_id: candidate_id.clone(), ..Default::default() })
                 .await?;
         }
-        if self.was_released(&candidate.version).await? {
+        if !candidate_id.is_empty() && self.was_released(&candidate.version).await? {
             self.note("Note", format!("{} was released before, and was taken back", short(&candidate.version)));
         }
         let request = StartEvaluationRequest {
@@ -31,6 +31,12 @@ impl<O: Owner> Loop<'_, O> {
             even_if_too_small: self.setup.options.anyway,
             margin: self.setup.options.margin,
             cheaper: self.setup.options.cheaper,
+            against_no_skill: self.setup.options.question == Question::AgainstNoSkill,
+            rival: self.setup.rival.as_ref().map(|rival| Rival {
+                runtime: rival.label(),
+                model: rival.model(),
+                digest: rival.digest(),
+            }),
             ..Default::default()
         };
         let evaluation_id = self.client.start_evaluation(request).await?.id;
@@ -85,7 +91,10 @@ impl<O: Owner> Loop<'_, O> {
         let detail = match stage {
             Stage::Check if standing.verdict() == Verdict::Pass => "the new version loads".to_owned(),
             Stage::Check => "the new version did not run to its end".to_owned(),
-            Stage::Shadow => tally,
+            Stage::Shadow if evaluation.plan().five_task => {
+                format!("met {} of {}", standing.wins, count(standing.pairs, "task"))
+            }
+            _ if stage == Stage::Shadow || evaluation.plan().five_task => tally,
             _ => format!("{tally}; evidence {:.2}, and {} passes", standing.evidence, evaluation.plan().threshold),
         };
         self.note(name, format!("{}: {detail}", standing.verdict().word()));
@@ -109,6 +118,8 @@ impl<O: Owner> Loop<'_, O> {
         if !is_approved && !self.owner.approves(report).await? {
             let why = if evaluation.safety_doubt {
                 "failed a safety task, so it needs the approval of a person who has seen that"
+            } else if !evaluation.plan().flags.is_empty() {
+                "is flagged, so no standing authorization covers it"
             } else {
                 "is not approved"
             };

@@ -59,12 +59,8 @@ impl Setup {
 
     /// Keeps the loop to one Ticket, and to what is left of the day's budget.
     pub fn restrict(&mut self, ticket_id: &str, budget: DailyBudget) {
-        (self.ticket_id, self.runtime.daily_budget) = (Some(ticket_id.to_owned()), Some(budget));
-        for drafter in &mut self.drafters {
-            if let Drafter::Model(runtime) = drafter {
-                runtime.daily_budget = Some(budget);
-            }
-        }
+        self.ticket_id = Some(ticket_id.to_owned());
+        self.runtimes().for_each(|runtime| runtime.daily_budget = Some(budget));
     }
 }
 

@@ -1,22 +1,45 @@
 //! All that the loop needs from the project, read and checked before any Run is paid for.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use tianwen_proto::{
     Problem, Result,
-    v1::{SkillFiles, SkillRef, Split, TaskPackage},
+    v1::{EvidenceClass, SkillFiles, SkillRef, Split, TaskPackage},
 };
 
 use super::Step;
 use crate::{
     draft::Drafter,
+    judge::{Ask, Judge, Person},
     model::ModelChoice,
-    project::{EXAMPLES_DRAFTER, Project, SkillConfig},
+    project::{EXAMPLES_DRAFTER, PERSON_JUDGE, Project, SkillConfig},
     runtime::Runtime,
     suite::Suite,
 };
 
+/// What the loop is to find out.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Question {
+    /// Whether a draft, or a person's version, should replace the active one.
+    #[default]
+    Replace,
+    /// Which of the active version's rules can be dropped.
+    Prune,
+    /// Whether the active version is better than no instructions.
+    AgainstNoSkill,
+    /// Whether the active version does as well on this runtime.
+    OnRuntime(String),
+}
+
+impl Question {
+    /// It ends at the gate, and moves no pointer.
+    pub fn is_advisory(&self) -> bool {
+        matches!(self, Self::AgainstNoSkill | Self::OnRuntime(_))
+    }
+}
+
 pub struct Options {
+    pub question: Question,
     pub until: Step,
     /// Goes on only with a Candidate that has passed the gate, so that `yes` comes after the results.
     pub resume_only: bool,
@@ -24,6 +47,9 @@ pub struct Options {
     pub candidate: Option<PathBuf>,
     pub runtime: Option<String>,
     pub drafter: Option<String>,
+    pub judge: Option<String>,
+    /// How to reach a person who judges.
+    pub ask: Option<Ask>,
     pub model: ModelChoice,
     /// Approves a Promotion beforehand.
     pub yes: bool,
@@ -40,6 +66,9 @@ impl Options {
     pub fn until(until: Step) -> Self {
         let (candidate, runtime, drafter, model) = Default::default();
         Self {
+            question: Question::Replace,
+            judge: None,
+            ask: None,
             until,
             resume_only: false,
             candidate,
@@ -60,7 +89,10 @@ pub struct Setup {
     pub config: SkillConfig,
     pub suite: Suite,
     pub runtime: Runtime,
+    /// Runs the Candidate's side, if the question is about another runtime.
+    pub rival: Option<Runtime>,
     pub drafters: Vec<Drafter>,
+    pub judge: Option<Judge>,
     pub options: Options,
     /// The only Ticket to draft for.
     pub ticket_id: Option<String>,
@@ -72,62 +104,128 @@ impl Setup {
     pub fn load(project: &Project, name: &str, options: Options) -> Result<Self> {
         let config = project.skill(name)?.clone();
         let suite = Suite::load(project, &config)?;
-        let runtime = Runtime::select(project, options.runtime.as_ref().or(config.runtime.as_ref()), &options.model)?;
+        let mut runtime =
+            Runtime::select(project, options.runtime.as_ref().or(config.runtime.as_ref()), &options.model)?;
+        let mut rival = match &options.question {
+            Question::OnRuntime(name) => {
+                Some(Runtime::new(project, name, project.runtime(name)?, &ModelChoice::default())?)
+            }
+            _ => None,
+        };
+        let check_files: BTreeSet<_> = suite.tasks.iter().filter_map(|task| task.scene.check_files.clone()).collect();
+        for agent in rival.iter_mut().chain([&mut runtime]) {
+            agent.hide(check_files.iter().cloned());
+            // Such a check could never fail, or never be met.
+            if let Some(task) = suite.tasks.iter().find(|task| task.spec.conduct.is_some() && !agent.shows_evidence()) {
+                let message = format!("task `{}` checks Evidence, and `{}` shows none", task.spec.id, agent.label());
+                return Err(Problem::input(message).hint("use an `acp` runtime, or a `model` one with `tools = true`"));
+            }
+        }
         // The model flags name the agent's model if it has one, and otherwise the drafter's.
         let flags = if runtime.is_model() { &ModelChoice::default() } else { &options.model };
         let writer = match options.drafter.as_ref().or(config.drafter.as_ref()).map(String::as_str) {
-            _ if options.candidate.is_some() || options.resume_only => None,
+            _ if options.candidate.is_some() || options.resume_only || options.question != Question::Replace => None,
             Some(EXAMPLES_DRAFTER) => None,
             Some(name) => Some(Runtime::new(project, name, project.runtime(name)?, flags)?),
             None if runtime.is_model() => Some(runtime.clone()),
             None => (!flags.is_empty()).then(|| Runtime::from_choice(project, flags)).transpose()?,
         };
+        let needs_judge = config.five_task || suite.tasks.iter().any(|task| task.spec.judged);
+        let judge = needs_judge.then(|| Self::judge(project, &config, &options, &runtime, flags)).transpose()?;
         let drafters =
-            [Drafter::Examples].into_iter().chain(writer.map(|runtime| Drafter::Model(Box::new(runtime)))).collect();
+            writer.map(|runtime| Drafter::Model(Box::new(runtime))).into_iter().chain([Drafter::Examples]).collect();
         Ok(Self {
             skill: SkillRef::new(&project.scope, name),
             config,
             suite,
             runtime,
+            rival,
             drafters,
+            judge,
             options,
             ticket_id: None,
             against: None,
         })
     }
 
+    /// The one that is named, or else a model that is at hand. Every step must find the same one.
+    fn judge(
+        project: &Project,
+        config: &SkillConfig,
+        options: &Options,
+        agent: &Runtime,
+        flags: &ModelChoice,
+    ) -> Result<Judge> {
+        let drafter = config.drafter.as_ref().filter(|name| *name != EXAMPLES_DRAFTER);
+        let runtime = match options.judge.as_ref().or(config.judge.as_ref()).or(drafter).map(String::as_str) {
+            Some(PERSON_JUDGE) => {
+                let ask = options
+                    .ask
+                    .ok_or_else(|| Problem::input("the judge is a person, and nobody attends this command"))?;
+                return Ok(Judge::Person(Person(ask)));
+            }
+            Some(name) => Runtime::new(project, name, project.runtime(name)?, flags)?,
+            None if agent.is_model() => agent.clone(),
+            None if !flags.is_empty() => Runtime::from_choice(project, flags)?,
+            None => {
+                return Err(Problem::input("the suite needs a judge").hint(
+                    "name a runtime, or `person`, with --judge or with `judge` in the Skill's section of tianwen.toml",
+                ));
+            }
+        };
+        Ok(Judge::Runtime(Box::new(runtime)))
+    }
+
+    /// Every runtime that may be started.
+    pub(super) fn runtimes(&mut self) -> impl Iterator<Item = &mut Runtime> {
+        let writers = self.drafters.iter_mut().filter_map(|drafter| match drafter {
+            Drafter::Model(runtime) => Some(&mut **runtime),
+            Drafter::Examples => None,
+        });
+        let judge = self.judge.iter_mut().filter_map(|judge| match judge {
+            Judge::Runtime(runtime) => Some(&mut **runtime),
+            Judge::Person(_) => None,
+        });
+        writers.chain(judge).chain(&mut self.rival).chain([&mut self.runtime])
+    }
+
     /// See [`Runtime::confine`].
     pub fn confine(&mut self, unconfined: bool) -> Result<()> {
-        for drafter in &mut self.drafters {
-            if let Drafter::Model(runtime) = drafter {
-                runtime.confine(unconfined)?;
-            }
-        }
-        self.runtime.confine(unconfined)
+        self.runtimes().try_for_each(|runtime| runtime.confine(unconfined))
     }
 
     pub(super) fn package(&self) -> TaskPackage {
         TaskPackage {
-            tasks: self.suite.tasks.iter().map(|task| task.spec.clone()).collect(),
+            tasks: self.suite.specs(),
             runtime: self.runtime.label(),
             model: self.runtime.model(),
             runtime_digest: self.runtime.digest(),
             checks_digest: self.suite.checks_digest.clone(),
             max_pairs: self.config.max_pairs.unwrap_or_default(),
-            evidence_class: self.runtime.evidence_class().into(),
-            ..TaskPackage::default()
+            evidence_class: match &self.judge {
+                Some(Judge::Runtime(judge)) if judge.evidence_class() == EvidenceClass::Scripted => {
+                    EvidenceClass::Scripted
+                }
+                _ => self.runtime.evidence_class(),
+            }
+            .into(),
+            trials: self.config.trials,
+            five_task: self.config.five_task,
+            judge: self.judge.iter().map(Judge::name).collect(),
+            judge_digest: self.judge.iter().map(|judge| judge.digest(self.config.five_task)).collect(),
         }
     }
 
     /// The command for another step, with the flags that keep it on the same Protocol and Candidate.
     pub fn command(&self, step: &str) -> String {
-        let Options { candidate, runtime, drafter, model, margin, cheaper, .. } = &self.options;
+        let Options { candidate, runtime, drafter, judge, model, margin, cheaper, question, .. } = &self.options;
         let points = (*margin > 0.0).then(|| ((margin * 1e4).round() / 100.0).to_string());
         let flags = [
             ("--candidate", candidate.as_ref().and_then(|path| path.to_str())),
             ("--no-worse", points.as_deref()),
             ("--runtime", runtime.as_deref()),
             ("--drafter", drafter.as_deref()),
+            ("--judge", judge.as_deref()),
             ("--provider", model.provider.as_deref()),
             ("--base-url", model.base_url.as_deref()),
             ("--model", model.model.as_deref()),
@@ -136,7 +234,7 @@ impl Setup {
             .into_iter()
             .filter_map(|(flag, value)| Some([flag, value?]))
             .flatten()
-            .chain(cheaper.then_some("--cheaper"));
+            .chain(cheaper.then_some(if *question == Question::Prune { "--prune" } else { "--cheaper" }));
         shlex::try_join(["tianwen", step, &self.skill.name].into_iter().chain(given)).unwrap_or_default()
     }
 
@@ -156,9 +254,8 @@ impl Setup {
         self.suite.tasks.iter().filter(|task| task.spec.split() == split).count()
     }
 
-    pub(super) fn most_drafts_and_calls(&self) -> (usize, usize) {
-        let calls = self.drafters.iter().filter(|drafter| matches!(drafter, Drafter::Model(_))).count();
-        (calls + 2 * (self.drafters.len() - calls), calls)
+    pub(super) fn draft_runs(&self) -> usize {
+        self.config.draft_runs.unwrap_or(6 * self.count(Split::Discovery))
     }
 }
 

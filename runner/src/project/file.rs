@@ -10,11 +10,15 @@ use std::{
 };
 
 use serde::Deserialize;
-use tianwen_proto::{Problem, Result, limits::NAME_BYTES, v1::CanaryTerms};
+use tianwen_proto::{
+    Problem, Result,
+    limits::{NAME_BYTES, SKILL_BYTES, TRIALS},
+    v1::CanaryTerms,
+};
 use toml::{Spanned, Value};
 
 use super::{
-    Columns, DEFAULT_PARALLEL, DEFAULT_TIMEOUT, EXAMPLES_DRAFTER, FILE_NAME, Project, RuntimeConfig, RuntimeKind,
+    DEFAULT_PARALLEL, DEFAULT_TIMEOUT, EXAMPLES_DRAFTER, FILE_NAME, PERSON_JUDGE, Project, RuntimeConfig, RuntimeKind,
     SkillConfig, scope,
 };
 use crate::{
@@ -23,6 +27,7 @@ use crate::{
     model::{self, ModelChoice, ModelConfig, Provider},
     runtime::{AcpConfig, Preset},
     source::{self, Lines, list, place},
+    suite,
 };
 
 const LONGEST_TIMEOUT_SECONDS: f64 = 86_400.0;
@@ -67,12 +72,17 @@ struct RuntimeSection {
 #[serde(deny_unknown_fields, expecting = "a section such as [skill.NAME]")]
 struct SkillSection {
     path: Text,
-    suite: Option<Text>,
+    suite: Option<Spanned<Value>>,
     runtime: Option<Text>,
     drafter: Option<Text>,
     check: Option<Text>,
     #[serde(default)]
-    columns: Columns,
+    columns: BTreeMap<Text, String>,
+    judge: Option<Text>,
+    trials: Option<Spanned<u32>>,
+    gate: Option<Text>,
+    draft_runs: Option<Spanned<usize>>,
+    max_bytes: Option<Spanned<usize>>,
     max_pairs: Option<Spanned<u32>>,
     canary: Option<Spanned<u32>>,
 }
@@ -248,13 +258,28 @@ impl Reader<'_> {
             }
         };
         let drafter = |name: &str| if name == EXAMPLES_DRAFTER { Ok(name.to_owned()) } else { runtime(name) };
+        let judge = |name: &str| if name == PERSON_JUDGE { Ok(name.to_owned()) } else { runtime(name) };
+        let is_five_task = |name: &str| match name.to_lowercase().as_str() {
+            "sequential" => Ok(false),
+            "five-task" => Ok(true),
+            _ => Err(Problem::input(format!("`{name}` is no gate")).hint(r#"write "sequential" or "five-task""#)),
+        };
+        if let Some(unknown) = section.columns.keys().find(|name| !suite::is_column(name.get_ref())) {
+            let message = format!("unknown key `{}`: a suite has no such column", unknown.get_ref());
+            return Err(self.mistake(unknown.span(), message, r#"write ours first, as in { input = "Anfrage" }"#));
+        }
         Ok(SkillConfig {
             path: self.path(&section.path)?,
-            suite: section.suite.as_ref().map(|suite| self.path(suite)).transpose()?,
+            suite: section.suite.as_ref().map_or(Ok(vec![]), |suite| self.one_or_more_paths(suite))?,
             runtime: self.parse(&section.runtime, runtime)?,
             drafter: self.parse(&section.drafter, drafter)?,
             check: self.parse(&section.check, Check::parse)?,
-            columns: section.columns,
+            columns: section.columns.into_iter().map(|(ours, theirs)| (ours.into_inner(), theirs)).collect(),
+            judge: self.parse(&section.judge, judge)?,
+            trials: self.number(&section.trials, "trials", 1, TRIALS)?.unwrap_or(1),
+            five_task: self.parse(&section.gate, is_five_task)?.unwrap_or_default(),
+            draft_runs: self.number(&section.draft_runs, "draft_runs", 1, u32::MAX as usize)?,
+            max_bytes: self.number(&section.max_bytes, "max_bytes", 1, SKILL_BYTES)?,
             max_pairs: self.number(&section.max_pairs, "max_pairs", 1, u32::MAX)?,
             canary: self
                 .number(&section.canary, "canary", 1, 50)?
@@ -283,6 +308,15 @@ impl Reader<'_> {
 
     fn paths(&self, texts: &[Text]) -> Result<Vec<PathBuf>> {
         texts.iter().map(|text| self.path(text)).collect()
+    }
+
+    fn one_or_more_paths(&self, value: &Spanned<Value>) -> Result<Vec<PathBuf>> {
+        let values = value.get_ref().as_array().map_or(std::slice::from_ref(value.get_ref()), Vec::as_slice);
+        let path = |one: &Value| match one.as_str() {
+            Some(text) => self.path(&Spanned::new(value.span(), text.to_owned())),
+            None => Err(self.mistake(value.span(), "this is no path", "write one in quotes, or a list of them")),
+        };
+        values.iter().map(path).collect()
     }
 
     fn number<T>(&self, value: &Option<Spanned<T>>, key: &str, least: T, most: T) -> Result<Option<T>>

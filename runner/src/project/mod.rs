@@ -11,7 +11,6 @@ use std::{
 
 pub use scope::scope_of;
 pub(crate) use scope::{history_of, real};
-use serde::Deserialize;
 use tianwen_proto::{Problem, Result, v1::CanaryTerms};
 
 use crate::{agent::McpConfig, check::Check, model::ModelConfig, runtime::AcpConfig, source::list};
@@ -21,6 +20,8 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 pub const DEFAULT_PARALLEL: usize = 4;
 /// As a Skill's `drafter`: the one that adds worked examples and needs no runtime.
 pub const EXAMPLES_DRAFTER: &str = "examples";
+/// As a Skill's `judge`: whoever sits at the terminal.
+pub const PERSON_JUDGE: &str = "person";
 
 #[derive(Clone, Debug)]
 pub struct Project {
@@ -34,9 +35,9 @@ pub struct Project {
 
 #[derive(Clone, Debug, Default)]
 pub struct SkillConfig {
-    /// Absolute, as is the suite's.
+    /// Absolute, as are the suite's tables.
     pub path: PathBuf,
-    pub suite: Option<PathBuf>,
+    pub suite: Vec<PathBuf>,
     pub runtime: Option<String>,
     /// A runtime's name, or [`EXAMPLES_DRAFTER`].
     pub drafter: Option<String>,
@@ -44,21 +45,19 @@ pub struct SkillConfig {
     pub check: Option<Check>,
     pub columns: Columns,
     pub max_pairs: Option<u32>,
+    /// A runtime's name, or [`PERSON_JUDGE`].
+    pub judge: Option<String>,
+    pub trials: u32,
+    pub five_task: bool,
+    /// The most Runs that drafts may take to compete, and the largest instructions that a drafter may write.
+    pub draft_runs: Option<usize>,
+    pub max_bytes: Option<usize>,
     /// Starts with each Promotion.
     pub canary: Option<CanaryTerms>,
 }
 
 /// A suite's own names for its columns. An empty name means that there is no such column.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Columns {
-    pub id: Option<String>,
-    pub input: Option<String>,
-    pub expected: Option<String>,
-    pub check: Option<String>,
-    pub kind: Option<String>,
-    pub split: Option<String>,
-}
+pub type Columns = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuntimeConfig {

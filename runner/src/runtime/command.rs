@@ -40,12 +40,12 @@ impl Program {
     }
 
     pub async fn work(&self, broker: &Broker, assignment: Assignment<'_>, writable: &[PathBuf]) -> Result<Worked> {
-        let Assignment { system, prompt, limit, on_item, .. } = assignment;
+        let Assignment { system, limit, on_item, .. } = assignment;
         let cannot_start = |cause: String| {
             Problem::input(format!("cannot start `{}`: {cause}", self.words.join(" ")))
                 .hint("install what is missing, or correct the command in tianwen.toml")
         };
-        let input = if system.is_empty() { prompt.to_owned() } else { format!("{system}\n\n{prompt}\n") };
+        let input = assignment.in_one_text() + if system.is_empty() { "" } else { "\n" };
         let command = self.command(broker, assignment)?;
         let ran = async { broker.spawn(command, writable)?.finish(input.as_bytes(), limit).await };
         let output = ran.await.map_err(|error| cannot_start(error.to_string()))?;

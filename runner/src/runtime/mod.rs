@@ -21,7 +21,7 @@ use genai::chat::ChatMessage;
 use serde_json::{Value, json};
 use tianwen_proto::{
     Problem, Result,
-    text::excerpt,
+    text::{Word, excerpt},
     v1::{DailyBudget, Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, item::Content},
 };
 
@@ -70,6 +70,8 @@ enum Agent {
 pub struct Assignment<'a> {
     pub run_id: &'a str,
     pub system: &'a str,
+    /// The conversation before the prompt.
+    pub history: &'a [Message],
     pub prompt: &'a str,
     /// The pinned versions that are on offer, by name.
     pub skills: &'a [(String, SkillFiles)],
@@ -77,6 +79,17 @@ pub struct Assignment<'a> {
     /// Gets what the agent does as it happens: a tool call before it runs, and again with its result. The system
     /// prompt and the prompt are the caller's to record.
     pub on_item: &'a dyn Fn(Item),
+}
+
+impl Assignment<'_> {
+    /// All of it as one text, for an agent that takes no other.
+    fn in_one_text(&self) -> String {
+        let earlier = self.history.iter().map(|said| format!("<{0}>\n{1}\n</{0}>\n", said.role().word(), said.text));
+        let earlier = Some(earlier.collect::<String>()).filter(|earlier| !earlier.is_empty());
+        let earlier = earlier.map(|earlier| format!("The conversation so far:\n{earlier}\nThe user now says:"));
+        let parts = [self.system, earlier.as_deref().unwrap_or_default(), self.prompt];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }
 }
 
 /// What came of an assignment. Whether it was done well is for a check to say.
@@ -177,6 +190,11 @@ impl Runtime {
         self.tools || !self.is_model()
     }
 
+    /// Whether its arms have tool calls and a choice of Skills, which checks on Evidence need.
+    pub fn shows_evidence(&self) -> bool {
+        self.tools || matches!(self.agent, Agent::Acp(_))
+    }
+
     /// Its kind and name, such as `command:default`.
     pub fn label(&self) -> String {
         let kind = match self.agent {
@@ -231,10 +249,15 @@ impl Runtime {
         }
     }
 
-    /// The longest that one [`Self::attempt`] can take, with its retries and its check.
+    /// The longest that one [`Self::attempt`] can take, with its retries, its set-up and its check.
     pub fn timeout(&self) -> Duration {
         let agent = if matches!(self.agent, Agent::Model(_)) { Model::longest(self.limit) } else { self.limit };
-        agent + self.limit + MARGIN
+        agent + 2 * self.limit + MARGIN
+    }
+
+    /// The longest that one [`Self::ask`] can take.
+    pub fn question_timeout(&self) -> Duration {
+        Model::longest(self.limit * QUESTION_PATIENCE) + MARGIN
     }
 
     pub fn parallel(&self) -> usize {
@@ -281,7 +304,8 @@ impl Runtime {
                     Broker::new(Policy { workspace: workspace.path().to_owned(), grants, ..self.isolation.clone() })?;
                 let items = RefCell::new(Vec::new());
                 let on_item = &|item| items.borrow_mut().push(item);
-                let question = Assignment { run_id: "", system, prompt, skills: &[], limit: timeout, on_item };
+                let question =
+                    Assignment { run_id: "", system, history: &[], prompt, skills: &[], limit: timeout, on_item };
                 let Worked { answer, ending, problem, detail, stop, .. } = self.work(&broker, question).await;
                 if ending == Ending::Completed {
                     let calls = tianwen_transcript::merge(items.take()).into_iter().filter_map(|item| item.usage);

@@ -64,8 +64,15 @@ impl Scene {
             runtime = runtime.streaming(Arc::new(move |text| shown.lock().unwrap().push(text.to_owned())));
         }
         let on_item = &|item| items.borrow_mut().push(item);
-        let assignment =
-            Assignment { run_id: "run-1", system: "Work.", prompt: "Go.", skills: &self.skills, limit: AMPLE, on_item };
+        let assignment = Assignment {
+            run_id: "run-1",
+            system: "Work.",
+            history: &[],
+            prompt: "Go.",
+            skills: &self.skills,
+            limit: AMPLE,
+            on_item,
+        };
         let worked = runtime.work(&Broker::new(self.policy.clone()).unwrap(), assignment).await;
         Played { worked, items: items.take(), requests: server.requests() }
     }

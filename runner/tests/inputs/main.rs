@@ -77,7 +77,7 @@ fn skill_files(files: &[(&str, &str)]) -> SkillFiles {
 
 fn task(input: &str, expected: &str, check: &str) -> Task {
     let spec = SuiteTask { id: "t1".into(), input: input.into(), expected: expected.into(), ..SuiteTask::default() };
-    Task { spec, check: Check::parse(check).unwrap() }
+    Task { scene: Default::default(), spec, check: Check::parse(check).unwrap() }
 }
 
 /// Asserts a refusal with all of these words and a hint.

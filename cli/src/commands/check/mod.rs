@@ -131,9 +131,9 @@ impl Args {
         if base.version() == files.version() {
             return Ok(Finding::without_runs(name, Standing::Unchanged, "its files are the same".to_owned()));
         }
-        let Some(suite) = &config.suite else {
+        if config.suite.is_empty() {
             return Ok(Finding::without_runs(name, Standing::Inconclusive, "it changed, and has no suite".to_owned()));
-        };
+        }
         let options = Options {
             runtime: self.runtime.clone(),
             drafter: Some(EXAMPLES_DRAFTER.to_owned()),
@@ -163,7 +163,7 @@ impl Args {
         if earlier.is_none() {
             finding.note("It is new, so it is compared with itself without instructions.");
         }
-        if revision.has_changed(suite) {
+        if config.suite.iter().any(|suite| revision.has_changed(suite)) {
             finding.note("The suite changed too, and both versions ran the new one. Review that change.");
         }
         Ok(finding)

@@ -1,6 +1,9 @@
 //! The demos. Each tells a story twice against a real daemon, and prints what the ledger then holds.
 
+mod lifecycle;
 mod stories;
+
+use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -15,7 +18,7 @@ use tianwen_proto::{
     },
 };
 
-use crate::{Answer, launch::Scratch, out};
+use crate::{Answer, launch::Scratch, out, show};
 
 /// Show one part of the loop at work, with a scripted model in a scratch home. Prints JSON
 #[derive(clap::Args)]
@@ -36,13 +39,15 @@ pub enum Demo {
     GovernedSkillCandidate,
     /// Four pairs prove nothing, so the pointer stays
     PairedSkillEvaluation,
+    /// The five-task preset promotes a Candidate, which is rolled back and restored
+    ControlledSkillLifecycle,
 }
 
 impl Args {
     pub async fn run(self) -> Answer {
         let mut scratch = Scratch::new().await?;
         let stage = Stage::new(scratch.dir.path())?;
-        stage.tell(&scratch.client, self.name).await?;
+        let refusal = stage.tell(&scratch.client, self.name).await?;
         let before = read_back(&scratch.client).await?;
 
         scratch.restart().await?;
@@ -58,6 +63,7 @@ impl Args {
             "events_added_by_replay": added,
             "same_after_restart": is_same_after_restart,
             "ledger_verified": is_verified,
+            "changed_package": refusal,
         });
         out::json(&out::merged(
             out::merged(json!({ "demo": name, "evidence_class": EvidenceClass::Scripted.word() }), before),
@@ -86,10 +92,11 @@ async fn read_back(client: &Client) -> Result<Value> {
             _ => None,
         });
     }
-    let (mut runs, mut arms) = (vec![], 0);
+    let (mut runs, mut sessions) = (vec![], BTreeMap::<_, u32>::new());
     for run in client.list_runs(ListRunsRequest::default()).await?.runs.iter().rev() {
         let binding = run.binding.clone().unwrap_or_default();
-        arms += u32::from(binding.purpose() == Purpose::Gate);
+        let is_probe = binding.purpose() == Purpose::Judging && binding.protocol_id.is_empty();
+        *sessions.entry(if is_probe { "calibration".to_owned() } else { binding.purpose().word() }).or_default() += 1;
         if binding.purpose() == Purpose::Ordinary {
             let evidence: Vec<_> = client.get_run_detail(&binding.run_id).await?.evidence.iter().map(to_json).collect();
             runs.push(json!({ "run_id": binding.run_id, "outcome": run.outcome().word(), "evidence": evidence }));
@@ -98,10 +105,12 @@ async fn read_back(client: &Client) -> Result<Value> {
     let (stats, skill) = (client.get_stats(()).await?, stories::skill());
     let evaluation = client.evaluations(&skill).await?.pop().map(|evaluation| {
         let (verdict, reason) = evaluation.verdict();
-        json!({ "verdict": verdict.word(), "reason": reason.word(), "arms": arms, "gate": evaluation.gate.as_ref().map(to_json) })
+        json!({ "verdict": verdict.word(), "reason": reason.word(), "arms": sessions.get("gate"), "gate": evaluation.gate.as_ref().map(to_json) })
     });
     Ok(json!({
         "runs": runs,
+        "sessions": sessions,
+        "moves": client.moves(&skill).await?.iter().map(|moved| json!([moved.kind().word(), show::version(&moved.to())])).collect::<Vec<_>>(),
         "decisions": decisions,
         "signals": stats.signals,
         "tickets": client.tickets(ListTicketsRequest::default()).await?.iter().map(to_json).collect::<Vec<_>>(),

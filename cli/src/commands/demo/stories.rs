@@ -45,7 +45,7 @@ fn model(system: &str, input: &str) -> String {
             "claim": "A citation needs its year.",
             "applies_when": "The search gives one.",
             "does_not_apply_when": "The paper is undated.",
-            "instructions": format!("{INSTRUCTIONS}Add its year in brackets, if it has one."),
+            "new_text": "Add its year in brackets, if it has one.",
         });
         return draft.to_string();
     }
@@ -75,14 +75,19 @@ impl Stage {
         !written.is_empty() && written.iter().all(|(path, log)| fs::read_to_string(path).is_ok_and(|now| now == *log))
     }
 
-    pub async fn tell(&self, client: &Client, demo: Demo) -> Result<()> {
+    /// Returns the reason of the refusal that the story ends with, if it has one.
+    pub async fn tell(&self, client: &Client, demo: Demo) -> Result<Option<String>> {
         Folder::at(client, skill(), &self.dir.join("cite.md")).register().await?;
         let met = async || self.session(client, "Dunes", "Dunes").await;
         let fail_twice = async || {
             self.session(client, "Tides 1962", "Tides (1962)").await?;
             self.session(client, "Comets 1910", "Comets (1910)").await.map(drop)
         };
-        match demo {
+        let told = match demo {
+            Demo::ControlledSkillLifecycle => {
+                fail_twice().await?;
+                return self.lifecycle(client, &self.dir).await.map(Some);
+            }
             Demo::ResearchPreview => met().await.map(drop),
             Demo::ExplicitCorrection => {
                 let feedback = Some(Feedback { good: false, note: "Say so when a paper is undated.".to_owned() });
@@ -97,34 +102,42 @@ impl Stage {
                 fail_twice().await?;
                 let ticket_id = client.tickets(ListTicketsRequest::default()).await?.pop().unwrap_or_default().id;
                 let case_id = client.open_case(OpenCaseRequest { ticket_id, ..Default::default() }).await?.id;
-                drafter().draft(client, &Brief::gather(client, None, &case_id).await?).await.map(drop)
+                drafter()
+                    .draft(client, &Brief::gather(client, None, &case_id).await?, Drafter::ROOM_BYTES)
+                    .await
+                    .map(drop)
             }
             Demo::PairedSkillEvaluation => {
                 met().await?;
-                let config = SkillConfig {
-                    path: self.dir.join("cite.md"),
-                    suite: Some(self.dir.join("suite.csv")),
-                    ..SkillConfig::default()
-                };
-                let suite = Suite::load(&Project::bare(&self.dir), &config)?;
-                let options = Options { anyway: true, ..Options::until(Step::Promote) };
-                let setup = Setup {
-                    ticket_id: None,
-                    against: None,
-                    skill: skill(),
-                    config,
-                    suite,
-                    runtime: Runtime::scripted(model),
-                    drafters: vec![drafter()],
-                    options,
-                };
+                let setup =
+                    self.setup("suite.csv", false, Options { anyway: true, ..Options::until(Step::Promote) })?;
                 Loop::run(client, &setup, &Nobody).await.map(drop)
             }
-        }
+        };
+        told.map(|()| None)
+    }
+
+    pub(super) fn setup(&self, suite: &str, five_task: bool, options: Options) -> Result<Setup> {
+        let (path, suite) = (self.dir.join("cite.md"), vec![self.dir.join(suite)]);
+        let config = SkillConfig { path, suite, five_task, ..SkillConfig::default() };
+        let (suite, runtime) = (Suite::load(&Project::bare(&self.dir), &config)?, Runtime::scripted(model));
+        let (rival, judge, ticket_id, against) = Default::default();
+        Ok(Setup {
+            skill: skill(),
+            config,
+            suite,
+            runtime,
+            rival,
+            drafters: vec![drafter()],
+            judge,
+            options,
+            ticket_id,
+            against,
+        })
     }
 
     /// An ordinary Run as another runtime would make it: bound, logged, imported and checked.
-    async fn session(&self, client: &Client, found: &str, expected: &str) -> Result<String> {
+    pub(super) async fn session(&self, client: &Client, found: &str, expected: &str) -> Result<String> {
         let SkillRef { scope, name } = skill();
         let source = Some(Source { runtime: "demo".to_owned(), session: found.to_owned() });
         let binding = BindRunRequest {
@@ -136,7 +149,8 @@ impl Stage {
         };
         let run_id = client.bind_run(binding).await?.id;
 
-        let answer = model(INSTRUCTIONS, found);
+        let bound = client.get_run(&run_id).await?.binding.unwrap_or_default().manifest.pop().unwrap_or_default();
+        let answer = model(client.get_version(&bound.version).await?.instructions(), found);
         let log = json!({ "messages": [
             { "role": "user", "content": "Cite the first paper that you find." },
             { "role": "assistant", "tool_calls": [{ "id": "1", "type": "function", "function": { "name": "search", "arguments": "{}" } }] },
@@ -165,7 +179,7 @@ fn drafter() -> Drafter {
 }
 
 /// A demo prints only what it reads back, and approves nothing.
-struct Nobody;
+pub struct Nobody;
 
 impl Owner for Nobody {
     fn tell(&self, _: News) {}

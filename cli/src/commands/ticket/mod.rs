@@ -2,6 +2,7 @@ mod analyze;
 mod fix;
 mod show;
 pub mod similar;
+mod tasks;
 
 pub use analyze::RuntimeFlags;
 use serde_json::json;
@@ -39,6 +40,7 @@ pub enum Command {
     Show(show::Args),
     Analyze(analyze::Args),
     Fix(fix::Args),
+    Tasks(tasks::Args),
     /// Keep a Ticket out of the inbox until it recurs. It does not mean fixed
     #[command(after_help = "Example:\n  tianwen ticket review 3f9a")]
     Review {
@@ -92,6 +94,7 @@ impl Command {
             Self::Show(args) => return args.run(context, &client).await,
             Self::Analyze(args) => return args.run(context, &client).await,
             Self::Fix(args) => return args.run(context, &client).await,
+            Self::Tasks(args) => return args.run(context, &client).await,
             Self::Similar(args) => return args.run(context, &client).await,
             Self::Review { ticket } => {
                 client.review_ticket(ReviewTicketRequest { ticket_id: ticket, ..Default::default() }).await?.id

@@ -265,9 +265,9 @@ impl Acp {
     }
 }
 
-fn prompt(pins: &[Pin], Assignment { system, prompt, .. }: Assignment) -> String {
+fn prompt(pins: &[Pin], assignment: Assignment) -> String {
     let opening: String = pins.iter().map(|pin| pin.opening.as_str()).collect();
-    let text = if system.is_empty() { prompt.to_owned() } else { format!("{system}\n\n{prompt}") };
+    let text = assignment.in_one_text();
     // An agent takes a prompt that opens with a slash for one of its commands, such as `/logout`.
     let is_command = opening.is_empty() && text.trim_start().starts_with('/');
     format!("{}{text}", if is_command { "Task: " } else { &opening })

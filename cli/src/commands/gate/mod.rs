@@ -1,3 +1,5 @@
+mod plan;
+
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -16,22 +18,39 @@ use crate::{
     show::{evaluation, some},
 };
 
-/// Put results that were made elsewhere through the gate. Needs no daemon
+/// Put results that were made elsewhere through the gate, or plan a test
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tianwen gate results.csv\n\n\
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(after_help = "Examples:\n  tianwen gate results.csv\n  tianwen gate plan triage --gain 10\n\n\
     The table has the columns task, parent and candidate. A score is from 0 to 1, or a word such as pass or fail; an \
     empty cell is inconclusive. A repeated task is averaged, and tasks count in the order of a hash of their id.")]
 pub struct Args {
-    file: PathBuf,
+    #[command(subcommand)]
+    plan: Option<Plan>,
+    /// Needs no daemon
+    #[arg(required = true)]
+    file: Option<PathBuf>,
+    /// Ask whether the Candidate is no worse by this many points, instead of whether it is better
+    #[arg(long, value_name = "POINTS", value_parser = super::improve::points)]
+    no_worse: Option<f64>,
     /// This is the k-th Candidate that you test against this parent, and needs evidence of 20 k²
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     attempt: u32,
 }
 
+#[derive(clap::Subcommand)]
+enum Plan {
+    Plan(plan::Args),
+}
+
 impl Args {
-    pub fn run(self, context: &Context) -> Answer {
-        let mut tasks = results::read(&self.file)?;
-        let (total, mut game) = (tasks.len(), Game::new(gate::DEFAULT, gate::threshold(self.attempt)));
+    pub async fn run(self, context: &Context) -> Answer {
+        if let Some(Plan::Plan(args)) = self.plan {
+            return args.run(context).await;
+        }
+        let mut tasks = results::read(&self.file.unwrap_or_default())?;
+        let settings = gate::with_margin(gate::DEFAULT, self.no_worse.unwrap_or_default())?;
+        let (total, mut game) = (tasks.len(), Game::new(settings, gate::threshold(self.attempt)));
         let decided = tasks.iter_mut().find_map(|(_, pair)| {
             game.play(pair);
             game.verdict(total)
