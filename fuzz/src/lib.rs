@@ -25,14 +25,15 @@ const ODD_VALUES: [&str; 18] = [
     "{}",
 ];
 
+pub fn dice(seed: u32) -> [usize; 3] {
+    let digest = blake3::hash(&seed.to_le_bytes());
+    std::array::from_fn(|die| usize::from_le_bytes(digest.as_bytes().as_chunks().0[die]))
+}
+
 /// Changed bytes are rarely still JSON, so every other mutation swaps one whole value, for an odd one or for another
 /// of the same text.
 pub fn mutate_json(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
-    let die = |name: u8| {
-        let digest = blake3::keyed_hash(&[name; 32], &seed.to_le_bytes());
-        usize::from_le_bytes(*digest.as_bytes().first_chunk().unwrap())
-    };
-    let [kind, target, other] = [0, 1, 2].map(die);
+    let [kind, target, other] = dice(seed);
     let text = &data[..size];
     let value_near = |place: usize| {
         let place = place.checked_rem(size)?;
