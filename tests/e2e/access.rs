@@ -22,7 +22,7 @@ use crate::harness::{
 const ROLES: [&str; 5] = ["reader", "ingester", "worker", "approver", "admin"];
 
 impl World {
-    fn token(&self, actor: &str, role: &str, scopes: &[&str]) -> String {
+    pub fn token(&self, actor: &str, role: &str, scopes: &[&str]) -> String {
         let scopes = scopes.iter().flat_map(|scope| ["--scope", scope]);
         let arguments: Vec<_> = ["token", "issue", actor, "--role", role].into_iter().chain(scopes).collect();
         self.run(&arguments).exits(0).stdout.trim().to_owned()

@@ -1,6 +1,13 @@
 //! Backups, stopping, metrics, upgrades and completions.
 
-use std::{cell::Cell, fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    cell::Cell,
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::PermissionsExt,
+    process::Command,
+};
 
 use futures::future::join_all;
 use rustix::process::Signal;
@@ -13,6 +20,7 @@ use crate::harness::{
     Ran, World,
     desk::{pick, signal},
     files,
+    otlp::Sender,
 };
 
 const SEGMENT: &str = "ledger/00000000000000000001.log";
@@ -144,6 +152,21 @@ async fn metrics_count_what_happened() {
     client.bind_run(BindRunRequest { skills: vec!["unknown".into()], ..bind() }).await.unwrap_err();
     assert!(names.map(metric).iter().zip(before).map(|(after, before)| after - before).eq([3, 3, 3, 3, 1]));
     assert_eq!((metric("writable"), metric("writes_failed_total")), (1, 0));
+}
+
+#[test]
+fn prometheus_needs_a_token_that_reads_every_scope() {
+    let world = World::new();
+    let address = Sender::new(&world).address;
+    let scrape = |token: &str| {
+        let (mut stream, mut answer) = (TcpStream::connect(&address).unwrap(), String::new());
+        write!(stream, "GET /metrics HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        (answer[9..12].to_owned(), answer.contains("application/openmetrics-text") && answer.ends_with("# EOF\n"))
+    };
+    assert_eq!(scrape(&world.token("prometheus", "reader", &[])), ("200".into(), true));
+    assert_eq!(scrape(&world.token("shop", "reader", &["shop"])), ("403".into(), false));
+    assert_eq!(scrape(""), ("401".into(), false));
 }
 
 /// A daemon that answers every call with this status.

@@ -1,14 +1,40 @@
 //! What Prometheus scrapes. No label comes from a Run, so nothing here is private and the series are few.
 
+use std::sync::Arc;
+
+use axum::{
+    http::{HeaderMap, StatusCode, header},
+    response::IntoResponse,
+    routing::{MethodRouter, get},
+};
 use prometheus_client::{
     encoding::text::encode,
     metrics::{counter::ConstCounter, gauge::ConstGauge, info::Info},
     registry::Registry,
 };
 use tianwen_ledger::disk::free_bytes;
-use tianwen_proto::{Context, Home, Result};
+use tianwen_proto::{Context, Fault, Home, Result, access::Needs};
 
-use crate::{engine::problem, service::Service, state::STATS};
+use crate::{access::Guard, engine::problem, service::Service, state::STATS};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// `GetMetrics` over plain HTTP, for the same tokens.
+pub fn scrape<S: Clone + Send + Sync + 'static>(service: Service, guard: Arc<Guard>) -> MethodRouter<S> {
+    get(async move |headers: HeaderMap| {
+        match guard.admit(&headers, &Needs::of("/tianwen.v1.Operations/GetMetrics")).and_then(|_| service.metrics()) {
+            Ok(text) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+            Err(problem) => {
+                let status = match problem.fault {
+                    Fault::Unauthenticated => StatusCode::UNAUTHORIZED,
+                    Fault::Forbidden => StatusCode::FORBIDDEN,
+                    _ => StatusCode::INTERNAL_SERVER_ERROR,
+                };
+                (status, format!("{problem}\n{}\n", problem.hint)).into_response()
+            }
+        }
+    })
+}
 
 impl Service {
     pub fn metrics(&self) -> Result<String> {

@@ -9,4 +9,5 @@ mod new_home;
 mod repair;
 mod service;
 
+pub(crate) use metrics::scrape;
 pub use repair::repair;

@@ -36,6 +36,7 @@ use wire::{Refusal, Rejected, Wire};
 
 use crate::{
     access::{Caller, Guard, caller},
+    operations,
     service::Service,
 };
 
@@ -88,7 +89,8 @@ impl Receiver {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()> + Send + 'static) {
-        let routes = Router::new().fallback(Self::answer_on_loopback).with_state(self);
+        let metrics = operations::scrape(self.service.clone(), self.guard.clone());
+        let routes = Router::new().route("/metrics", metrics).fallback(Self::answer_on_loopback).with_state(self);
         let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
         _ = axum::serve(listener, routes).with_graceful_shutdown(stop).await;
     }
