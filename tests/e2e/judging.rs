@@ -48,6 +48,7 @@ fn a_calibrated_judge_reads_each_pair_blind_and_in_both_orders() {
     };
     assert_eq!([outcome("parent"), outcome("candidate")], ["not-met", "met"]);
     world.run(&["why", "desk"]).says("judged by model:judge scripted");
+    world.json(&["audit", "bundle", "desk", "--out", "bundle.json"]);
     world.is_sound();
 }
 
@@ -183,4 +184,5 @@ fn the_five_task_preset_needs_every_task_and_no_lower_marks() {
         pick(&world.json(&["why", "desk"]), "report/evaluation/plan/five_task report/evaluation/shadow/pairs"),
         "true 5"
     );
+    world.json(&["audit", "bundle", "desk", "--out", "bundle.json"]);
 }

@@ -151,6 +151,8 @@ impl Recheck<'_> {
             margin: plan.margin(),
             cheaper: plan.cheaper,
             even_if_too_small: true,
+            // It is the Promotion that needs it to be.
+            even_if_parent_is_not_active: true,
             ..Default::default()
         };
         let candidate = evaluation::candidate_under(
