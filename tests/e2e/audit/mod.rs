@@ -2,6 +2,7 @@
 
 mod bundle;
 mod checkpoint;
+mod golden;
 mod history;
 
 use std::{fs, path::Path};
