@@ -159,8 +159,7 @@ impl<'a> Worker<'a> {
         let ((judge, with_marks), mut answers) = (self.judge()?, vec![]);
         for id in &binding.judged_run_ids {
             let items = self.client.get_run_detail(id).await?.transcript.unwrap_or_default().items;
-            let own = items.iter().rposition(|item| item.id == "input");
-            answers.extend(own.map(|input| Shown::of(&items[input..])));
+            answers.extend(items.iter().any(|item| item.id == "input").then(|| Shown::of(&items)));
         }
         let attempt = |items, result, stop| Attempt { items, result, context_digest: vec![], stop };
         if answers.len() < 2 {

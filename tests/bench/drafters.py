@@ -2,7 +2,7 @@
 
     drafters.py URL SET SYSTEM...
 
-URL is an OpenAI-compatible server, SET is `routing` or `dates`, and a SYSTEM is `parent`, `gepa` or the path of a
+URL is an OpenAI-compatible server, SET is `routing` or `booleans`, and a SYSTEM is `parent`, `gepa` or the path of a
 tianwen binary. Each line of output has the calls that a system spent, and its score on the tasks that it never saw.
 """
 
@@ -20,7 +20,7 @@ import gepa
 from gepa.adapters.default_adapter.default_adapter import EvaluationResult
 
 EVALS = Path(__file__).parents[3] / "shared/corpus/evals"
-BUDGET = 300
+CALLS_PER_TASK = 5
 ANSWER_TOKENS = 24
 REFLECTION_TOKENS = 512
 
@@ -34,9 +34,10 @@ def routing():
         return skill, [(row["input"], row["expected"]) for row in csv.DictReader(file)]
 
 
-def dates():
-    examples = json.loads((EVALS / "bbh-date_understanding.json").read_text())["examples"]
-    return "Answer with the right option's letter in brackets only.", [(e["input"], e["target"]) for e in examples]
+def booleans():
+    examples = json.loads((EVALS / "bbh-boolean_expressions.json").read_text())["examples"]
+    skill = "Evaluate the Boolean expression. Answer with True or False only."
+    return skill, [(example["input"], example["target"]) for example in examples]
 
 
 class Model:
@@ -69,7 +70,7 @@ def with_gepa(url, skill, seen):
         task_lm=model.chat,
         evaluator=evaluate,
         reflection_lm=lambda prompt: model.chat([{"role": "user", "content": prompt}], REFLECTION_TOKENS),
-        max_metric_calls=BUDGET,
+        max_metric_calls=CALLS_PER_TASK * len(seen),
         logger=type("Stderr", (), {"log": lambda _, line: print(line, file=sys.stderr)})(),
     )
     return result.best_candidate["system_prompt"], model.calls
@@ -90,7 +91,7 @@ def with_tianwen(program, url, skill, seen, unseen):
         )
         (project / "tianwen.toml").write_text(
             f'{runtimes}[skill.it]\npath = "skill.md"\nsuite = "suite.json"\ncheck = "lenient"\n'
-            f'drafter = "writer"\ndraft_runs = {BUDGET - len(seen)}\n'
+            f'drafter = "writer"\ndraft_runs = {(CALLS_PER_TASK - 1) * len(seen)}\n'
         )
         environment = os.environ | {"TIANWEN_HOME": f"{folder}/home", "TIANWEN_EPHEMERAL_PORTS": "true"}
 
@@ -109,7 +110,7 @@ def with_tianwen(program, url, skill, seen, unseen):
 
 
 def main(url, name, *systems):
-    parent, tasks = {"routing": routing, "dates": dates}[name]()
+    parent, tasks = {"routing": routing, "booleans": booleans}[name]()
     random.Random(1).shuffle(tasks)
     cut = len(tasks) * 3 // 10
     seen, unseen = tasks[:cut], tasks[cut:]

@@ -179,6 +179,7 @@ fn the_five_task_preset_needs_every_task_and_no_lower_marks() {
         assert_eq!(pick(&world.offer(1, &rules), HEADLINE), format!("reject {reason} 5 false"));
     }
     assert_eq!(pick(&world.offer(0, BETTER), HEADLINE), "pass five-tasks-passed 5 true");
+    assert_eq!(pick(&world.offer(1, &format!("Be kind.\n{BETTER}")), "reason"), "no-gain");
     world.run(&["why", "desk"]).says("makes no statistical claim");
     assert_eq!(
         pick(&world.json(&["why", "desk"]), "report/evaluation/plan/five_task report/evaluation/shadow/pairs"),

@@ -29,7 +29,9 @@ fn no_worse_and_cheaper_needs_both() {
         "reject not-cheaper false"
     );
     assert_eq!(pick(&ask(&world, 1, "", &flags), "verdict reason pairs"), "reject worse 7");
-    let result = ask(&world, 0, PARENT, &flags);
+    world.write("offer.md", skill_text(PARENT));
+    world.json(&[&["evaluate", "desk", "--candidate", "offer.md"], &flags[..]].concat());
+    let result = world.json(&["promote", "desk", "--yes"]);
     assert_eq!(pick(&result, "verdict reason promoted cost/measure"), "pass no-worse true bytes");
     assert!(result["gain"]["lower"].as_f64().unwrap() > -0.3);
     world.run(&["why", "desk"]).says("Margin       30 points");

@@ -43,14 +43,14 @@ fn a_workspace_starts_from_a_revision_a_fixture_and_a_command() {
     world.write("notes.txt", "new");
     world.write("fixtures/one/deep/data.txt", "-fixture");
     world.write("agent.sh", "cat notes.txt deep/data.txt made.txt; ls suite.jsonl desk 2>/dev/null; true");
-    let task = json!({ "input": "go", "expected": "old-fixture-made", "revision": revision, "fixture": "fixtures/one", "setup": "printf %s -made > made.txt" });
+    let task = json!({ "input": "go", "expected": "old-fixture-made", "revision": revision, "fixture": "fixtures/one", "setup": "command: printf %s -made > made.txt" });
     assert_eq!(pick(&result_of(&world, task.clone()), "outcome detail"), "met ");
 
     world.write("fixtures/one/deep/data.txt", "-changed");
     world.run(&["discover", "desk", "--anyway"]).exits(1).says("task-package-mismatch");
     let with = |key: &str, value: &str| json!({ "input": "go", "expected": "x", key: value });
     assert_eq!(
-        pick(&result_of(&world, with("setup", "exit 3")), "outcome problem"),
+        pick(&result_of(&world, with("setup", "command: exit 3")), "outcome problem"),
         "inconclusive the task's set-up failed"
     );
     let runs = world.json(&["stats"])["runs"].clone();
@@ -59,6 +59,7 @@ fn a_workspace_starts_from_a_revision_a_fixture_and_a_command() {
         ("fixture", "gone", "is no folder"),
         ("fixture", ".", "holds a suite"),
         ("history", "hi", "is no history"),
+        ("setup", "A man walks into a bar", "is no set-up"),
     ] {
         world.write("suite.jsonl", with(key, value).to_string());
         world.run(&["discover", "desk", "--anyway", "--new-protocol"]).exits(2).says("suite.jsonl:1: ").says(words);

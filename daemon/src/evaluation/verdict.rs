@@ -38,10 +38,10 @@ fn of_five(pairs: &[Pair]) -> (Verdict, Reason) {
         let marks = pairs.iter().flat_map(|pair| pair.candidate_marks.iter().zip(&pair.parent_marks));
         marks.map(|(candidate, parent)| candidate - parent)
     };
-    unmet(pairs).unwrap_or(if !pairs.iter().take(2).any(|pair| pair.difference() > 0.0) {
-        (Verdict::Reject, Reason::NoGain)
-    } else if changes().sum::<f64>() < -1e-9 || changes().any(|change| change <= -MARK_DROP) {
+    unmet(pairs).unwrap_or(if changes().sum::<f64>() < -1e-9 || changes().any(|change| change <= -MARK_DROP) {
         (Verdict::Reject, Reason::MarkedLower)
+    } else if !pairs.iter().take(2).any(|pair| pair.difference() > 0.0) {
+        (Verdict::Reject, Reason::NoGain)
     } else {
         (Verdict::Pass, Reason::FiveTasksPassed)
     })

@@ -94,6 +94,8 @@ pub struct Loop<'a, O> {
     folder: Folder<'a>,
     worker: Worker<'a>,
     protocol_id: String,
+    /// The margin, and whether the Candidate must be cheaper.
+    terms: (f64, bool),
     summary: Summary,
 }
 
@@ -121,7 +123,8 @@ impl<'a, O: Owner> Loop<'a, O> {
         let mut worker = Worker::new(client, &setup.runtime, &setup.suite);
         (worker.rival, worker.judge) =
             (setup.rival.as_ref(), setup.judge.as_ref().map(|judge| (judge, setup.config.five_task)));
-        let mut this = Self { client, setup, owner, folder, worker, protocol_id: String::new(), summary };
+        let terms = (setup.options.margin, setup.options.cheaper);
+        let mut this = Self { client, setup, owner, folder, worker, protocol_id: String::new(), terms, summary };
         match this.advance().await {
             Err(ending) if ENDINGS.contains(&ending.reason.as_str()) => this.summary.stopped = Some(ending),
             other => other?,
@@ -178,9 +181,12 @@ impl<'a, O: Owner> Loop<'a, O> {
             let message = format!("no Candidate of `{}` has passed the gate", self.setup.skill.name);
             return Err(Problem::refused("not-passed", message).hint(self.setup.command("evaluate")));
         }
-        if begun.is_none() {
-            self.estimate(chosen.is_none()).await?;
-            self.calibrate().await?;
+        match begun.map(Evaluation::plan) {
+            Some(plan) => self.terms = (plan.margin(), plan.cheaper),
+            None => {
+                self.estimate(chosen.is_none()).await?;
+                self.calibrate().await?;
+            }
         }
         let candidate = match chosen {
             Some(id) => self.client.get_candidate(&id).await?,
@@ -237,11 +243,13 @@ impl<'a, O: Owner> Loop<'a, O> {
     async fn evaluations(&self) -> Result<Vec<Evaluation>> {
         let (mut evaluations, mut candidates) = (self.client.evaluations(&self.setup.skill).await?, HashSet::new());
         evaluations.reverse();
+        // The steps after the gate need not repeat its question.
+        let takes_any = self.setup.options.resume_only && self.terms == (0.0, false);
         evaluations.retain(|one| {
             let plan = one.plan();
             plan.protocol_id == self.protocol_id
                 && plan.parent_version == self.summary.pointer.version
-                && (plan.margin(), plan.cheaper) == (self.setup.options.margin, self.setup.options.cheaper)
+                && if takes_any { has_passed_gate(one) } else { (plan.margin(), plan.cheaper) == self.terms }
                 && !plan.candidate_id.is_empty()
                 && candidates.insert(plan.candidate_id.clone())
         });

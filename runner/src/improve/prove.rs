@@ -29,8 +29,8 @@ impl<O: Owner> Loop<'_, O> {
             candidate_id,
             even_if_parent_is_not_active: self.setup.against.is_some(),
             even_if_too_small: self.setup.options.anyway,
-            margin: self.setup.options.margin,
-            cheaper: self.setup.options.cheaper,
+            margin: self.terms.0,
+            cheaper: self.terms.1,
             against_no_skill: self.setup.options.question == Question::AgainstNoSkill,
             rival: self.setup.rival.as_ref().map(|rival| Rival {
                 runtime: rival.label(),

@@ -43,9 +43,10 @@ pub struct Shown {
 }
 
 impl Shown {
+    /// In an arm, what comes before the input is the task's own conversation.
     pub fn of(items: &[Item]) -> Self {
-        let mut shown = Self::default();
-        for content in items.iter().filter_map(|item| item.content.as_ref()) {
+        let (mut shown, input) = (Self::default(), items.iter().position(|item| item.id == "input"));
+        for content in items[input.unwrap_or(0)..].iter().filter_map(|item| item.content.as_ref()) {
             match content {
                 Content::Message(message) if message.role() == Role::Assistant && !message.text.is_empty() => {
                     shown.text = shorten(&message.text, TEXT_CHARS);

@@ -136,7 +136,7 @@ impl Reader {
             history: history(&cell("history"))?,
             revision: cell("revision"),
             fixture: cell("fixture"),
-            setup: cell("setup"),
+            setup: setup(&cell("setup"))?,
             check_files: cell("check files"),
             origin: cell("origin"),
             id,
@@ -154,6 +154,16 @@ fn names(cell: &str) -> Vec<String> {
     let mut names: Vec<_> = parts.filter(|name| !name.is_empty()).map(str::to_owned).collect();
     names.sort();
     names
+}
+
+/// A table from elsewhere may have prose under this name, which must not run.
+fn setup(cell: &str) -> Result<String> {
+    match cell.split_once(':') {
+        _ if cell.is_empty() => Ok(String::new()),
+        Some((name, line)) if fold(name) == "command" => Ok(line.trim().to_owned()),
+        _ => Err(Problem::input(format!("`{}` is no set-up", excerpt(cell, 60)))
+            .hint(r#"write `command: COMMAND`; or ignore the column in tianwen.toml: columns = { setup = "" }"#)),
+    }
 }
 
 fn history(cell: &str) -> Result<Vec<Message>> {
