@@ -210,7 +210,7 @@ fn what_no_retry_can_mend_stops_early_with_its_cause() {
 #[test]
 fn it_drafts_without_being_able_to_write() {
     let draft = format!(
-        r#"{{\"cause\":\"skill\",\"claim\":\"c\",\"applies_when\":\"a\",\"does_not_apply_when\":\"d\",\"instructions\":\"Answer {CANDIDATE}.\"}}"#
+        r#"{{\"cause\":\"skill\",\"claim\":\"c\",\"applies_when\":\"a\",\"does_not_apply_when\":\"d\",\"old_text\":\"{PARENT}\",\"new_text\":\"{CANDIDATE}\"}}"#
     );
     let turn = format!(
         r#"if [ -f {INSTALLED} ]; then obey {INSTALLED}; elif touch file || run true; then exit; else say '{draft}'; end; fi"#

@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     World,
-    desk::{self, BETTER, SKILL_FILE, edit, pick, skill_text, usual_tasks},
+    desk::{self, BETTER, RULE, SKILL_FILE, edit, pick, skill_text, usual_tasks},
     model::{Asked, Model, Reply},
 };
-
-const RULE: &str = "refund: billing";
 
 /// A pattern is no answer that a worked example could show, so only the model can draft.
 fn desk_with(drafter: &Model) -> World {

@@ -2,24 +2,20 @@
 
 use std::io::{BufRead, BufReader};
 
-use serde_json::json;
 use tianwen_proto::v1::{MoveKind, event::Fact};
 
 use crate::harness::{
     World,
-    desk::{BETTER, SKILL_FILE, pick, signal, skill_text, until},
+    desk::{BETTER, RULE, SKILL_FILE, edit, pick, signal, skill_text, until},
     model::Model,
 };
 
 const NOTE: &str = "Mrs Ito's refund is for billing.";
 const ONCE: [&str; 4] = ["improve", "desk", "--watch", "--once"];
 
-/// A desk whose only drafter is a model that writes these instructions.
-fn desk_with_writer(instructions: &'static str) -> (World, Model) {
-    let writer = Model::serve(move |_| {
-        let lesson = "Refunds go to billing.";
-        json!({ "cause": "skill", "reasoning": lesson, "claim": lesson, "applies_when": "refunds", "does_not_apply_when": "else", "instructions": instructions }).into()
-    });
+/// A desk whose only drafter is a model that adds this rule.
+fn desk_with_writer(rule: &'static str) -> (World, Model) {
+    let writer = Model::serve(move |_| edit("skill", rule).into());
     let world = World::desk();
     world.configure("drafter = \"writer\"\nruntime = \"default\"\ncheck = \"regex\"", &writer.runtime("writer"));
     (world, writer)
@@ -40,7 +36,7 @@ fn loop_runs(world: &World) -> usize {
 
 #[test]
 fn it_needs_an_authorization_and_keeps_to_the_days_budget_across_restarts() {
-    let (world, _writer) = desk_with_writer(BETTER);
+    let (world, _writer) = desk_with_writer(RULE);
     let ticket_id = complain(&world);
     world.json(&["consent", "grant", "--runtime", "writer"]);
     world.json(&["authorization", "grant", "desk", "--rollback-only"]);
@@ -87,7 +83,7 @@ fn real_work_reaches_a_drafter_only_with_consent_for_that_scope_and_provider() {
 
 #[test]
 fn it_leaves_an_edit_and_a_running_canary_alone() {
-    let (world, writer) = desk_with_writer(BETTER);
+    let (world, writer) = desk_with_writer(RULE);
     complain(&world);
     world.json(&["authorization", "grant", "desk"]);
     world.write(SKILL_FILE, skill_text(BETTER));
@@ -100,7 +96,7 @@ fn it_leaves_an_edit_and_a_running_canary_alone() {
 
 #[tokio::test]
 async fn left_running_it_takes_up_a_ticket_that_comes_later() {
-    let (world, _writer) = desk_with_writer(BETTER);
+    let (world, _writer) = desk_with_writer(RULE);
     let client = world.client().await;
     world.json(&["authorization", "grant", "desk"]);
     world.json(&["consent", "grant", "--runtime", "writer"]);

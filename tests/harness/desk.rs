@@ -17,6 +17,7 @@ use super::{
 
 pub const SKILL_FILE: &str = "desk/SKILL.md";
 pub const PARENT: &str = "hello: greeting";
+pub const RULE: &str = "refund: billing";
 pub const BETTER: &str = "hello: greeting\nrefund: billing";
 
 const AGENT: &str = r#"read -r topic rest

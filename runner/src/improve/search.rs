@@ -33,6 +33,7 @@ pub struct Search<'l, 'a, O> {
     /// A draft of this search that the gate has rejected before.
     pub judged: Option<Candidate>,
     pub drafts: usize,
+    last_excuse: String,
 }
 
 impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
@@ -50,7 +51,17 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
             }
         }
         let budget = within.setup.draft_runs();
-        Ok(Self { within, pool: vec![parent], best: 0, budget, setbacks, rejected, judged: None, drafts: 0 })
+        Ok(Self {
+            within,
+            pool: vec![parent],
+            best: 0,
+            budget,
+            setbacks,
+            rejected,
+            judged: None,
+            drafts: 0,
+            last_excuse: String::new(),
+        })
     }
 
     pub fn best(&self) -> Option<&Candidate> {
@@ -153,7 +164,9 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
         let most_bytes =
             setup.config.max_bytes.unwrap_or(self.pool[0].files.instructions().len() + Drafter::ROOM_BYTES);
         let drafts = drafter.draft(client, brief, most_bytes).await?;
-        if drafts.candidates.is_empty() {
+        if drafts.candidates.is_empty()
+            && std::mem::replace(&mut self.last_excuse, drafts.excuse.clone()) != drafts.excuse
+        {
             self.within.note("Draft", format!("none from {}: {}", drafter.name(), drafts.excuse));
         }
         let (mut entrants, specs) = (vec![], setup.suite.specs());
