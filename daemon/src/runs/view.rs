@@ -98,8 +98,9 @@ impl RunState {
         let mut versions = uses().map(|(skill, _)| skill.version.as_str()).filter(|version| !version.is_empty());
         let mut texts = uses().map(|(_, text)| text).filter(|text| *text != 0);
         let (version, text) = (versions.next().unwrap_or_default(), texts.next());
+        // A source's own label, such as `v2`, is no digest and says nothing against the binding.
         if let Some(bound) = self.binding.manifest.iter().find(|skill| skill.name == name)
-            && (bound.version.starts_with(version) || self.binding.purpose() != Purpose::Ordinary)
+            && (bound.version.len() != version.len() || self.binding.purpose() != Purpose::Ordinary)
         {
             return bound.clone();
         }
