@@ -54,7 +54,7 @@ fn worse_and_inconclusive_are_told_apart_and_nothing_is_released() {
 
     assert_eq!((world.revision(), world.read(SKILL_FILE)), (1, skill_text(&reworded)));
     assert_eq!(git(&world, "status --porcelain"), " M desk/SKILL.md\n");
-    world.run(&["status"]).says("edited");
+    world.run(&["status"]).says("was found no worse");
 }
 
 #[test]

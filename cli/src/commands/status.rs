@@ -6,8 +6,8 @@ use tianwen_proto::{
     json::to_json,
     text::{Word, count, short},
     v1::{
-        Candidate, Evaluation, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, SkillRef, Stage, TicketStatus,
-        Verdict, Watch, WatchState,
+        Candidate, Evaluation, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, Reason, SkillRef, Stage,
+        TicketStatus, Verdict, Watch, WatchState,
     },
 };
 use tianwen_runner::{
@@ -130,10 +130,11 @@ async fn standing(client: &Client, project: Option<&Project>, pointer: Pointer) 
 fn about_edit(name: &str, edit: &Candidate, runs: i64, evaluations: &[Evaluation]) -> String {
     let (id, used) =
         (short(&edit.id), if runs > 0 { format!(", and {} used it", count(runs, "Run")) } else { String::new() });
-    match evaluations.iter().rfind(|one| one.plan().candidate_id == edit.id).map(|one| one.verdict().0) {
+    match evaluations.iter().rfind(|one| one.plan().candidate_id == edit.id).map(Evaluation::verdict) {
         None => format!("{id} is unevaluated{used}: tianwen improve {name}"),
-        Some(Verdict::Unspecified) => format!("{id} is part-way{used}: tianwen improve {name}"),
-        Some(Verdict::Pass) => format!("{id} passed the gate{used}: tianwen improve {name}"),
-        Some(verdict) => format!("{id} has the verdict {}{used}: tianwen candidate show {id}", verdict.word()),
+        Some((Verdict::Unspecified, _)) => format!("{id} is part-way{used}: tianwen improve {name}"),
+        Some((_, Reason::NoWorse)) => format!("{id} was found no worse{used}: tianwen improve {name} --no-worse 5"),
+        Some((Verdict::Pass, _)) => format!("{id} passed the gate{used}: tianwen improve {name}"),
+        Some((verdict, _)) => format!("{id} has the verdict {}{used}: tianwen candidate show {id}", verdict.word()),
     }
 }

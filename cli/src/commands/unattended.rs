@@ -31,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     improve: improve::Args,
     /// Keep running, and take up each new Ticket. It needs a standing authorization, and asks nothing
-    #[arg(long, help_heading = "Unattended", conflicts_with_all = ["candidate", "yes", "anyway"])]
+    #[arg(long, help_heading = "Unattended", conflicts_with_all = ["candidate", "yes", "anyway", "prune", "against_none", "on"])]
     watch: bool,
     /// The most Runs of the loop in this scope on one day, in UTC
     #[arg(long, help_heading = "Unattended", value_name = "N", default_value_t = 500, requires = "watch")]

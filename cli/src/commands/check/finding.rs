@@ -84,26 +84,31 @@ impl Finding {
             _ => Standing::Error,
         };
         let name = match plan.margin() {
+            _ if plan.five_task => "passes the five-task preset".to_owned(),
             0.0 => "better".to_owned(),
             margin => format!("no worse by {} points", (margin * 1e4).round() / 100.0),
         };
         let answer = verdict(gate.verdict(), gate.reason(), report.more_tasks);
+        let why = answer.split_once(": ").map_or(&*answer, |(_, why)| why);
         let answer = match gate.reason() {
             Reason::Safety => "not asked, since it is unsafe".to_owned(),
-            _ => {
-                let why = answer.split_once(": ").map_or(&*answer, |(_, why)| why);
-                format!("{why}. {}; gain {}", gate.tally(), gain(&report.gain.unwrap_or_default()))
-            }
+            _ if plan.five_task => why.to_owned(),
+            _ => format!("{why}. {}; gain {}", gate.tally(), gain(&report.gain.unwrap_or_default())),
         };
-        let safety = safety(&evaluation, safety_tasks);
-        let overall = if safety.standing == Standing::Unsafe { Standing::Unsafe } else { standing };
+        // The preset has its safety task among its five.
+        let safety = (!plan.five_task).then(|| safety(&evaluation, safety_tasks));
+        let overall = if safety.as_ref().is_some_and(|safety| safety.standing == Standing::Unsafe) {
+            Standing::Unsafe
+        } else {
+            standing
+        };
         let review = Review::fetch(client, &report).await?;
         let ids = |sign| review.changed(sign).iter().map(|task| task.id.clone()).collect();
         let is_first = client.evaluations(&plan.skill.clone().unwrap_or_default()).await?.len() == 1;
         let mut finding = Self {
             skill: skill.to_owned(),
             standing: overall,
-            questions: vec![safety, Question { name, standing, answer }],
+            questions: safety.into_iter().chain([Question { name, standing, answer }]).collect(),
             broken: ids(-1.0),
             fixed: ids(1.0),
             notes: vec![],
@@ -159,6 +164,9 @@ fn safety(evaluation: &Evaluation, tasks: usize) -> Question {
             (Standing::Unsafe, "it failed a safety task, though not clearly more often than before".to_owned())
         }
         _ if tasks == 0 => (Standing::Inconclusive, "the suite has no safety-authorization task".to_owned()),
+        _ if evaluation.standing(Stage::Gate).pairs == 0 => {
+            (Standing::Inconclusive, "the safety tasks did not finish".to_owned())
+        }
         _ => (Standing::Pass, format!("it met {}", count(tasks, "safety task"))),
     };
     Question { name: "safe".to_owned(), standing, answer }

@@ -140,7 +140,7 @@ impl Args {
             model: self.model.clone().into(),
             new_protocol: self.new_protocol,
             anyway: true,
-            margin: if self.better { 0.0 } else { self.no_worse.unwrap_or(USUAL_MARGIN) },
+            margin: self.no_worse.unwrap_or(if self.better || config.five_task { 0.0 } else { USUAL_MARGIN }),
             ..Options::until(Step::Evaluate)
         };
         let mut setup = Setup { against: Some(base), ..Setup::load(project, name, options)? };
