@@ -7,6 +7,7 @@ mod access;
 mod audit;
 mod consent;
 mod engine;
+mod erasure;
 mod evaluation;
 mod goals;
 mod history;

@@ -138,6 +138,12 @@ impl Server {
         };
         let routes = past::beside(routes(&self.service).await?, &self.service);
         let routes = self.guard.before(self.receiver.beside(routes));
+        // Before any call is answered. If the disk is full, reading must still work.
+        if let Err(problem) = self.service.finish_erasures().await {
+            tracing::error!("cannot finish an erasure: {problem}");
+        }
+        let retention = tokio::spawn(self.service.clone().keep_retention());
+
         let mut listeners = JoinSet::new();
         let local = UnixListenerStream::new(self.socket);
         listeners.spawn(transport(None)?.add_routes(routes.clone()).serve_with_incoming_shutdown(local, stopping()));
@@ -160,6 +166,7 @@ impl Server {
         }
 
         engine.stopping.send_replace(true);
+        retention.abort();
         _ = fs::remove_file(self.home.socket());
         drop(self.socket_dir);
         _ = tokio::time::timeout(GRACE, listeners.join_all()).await;
@@ -211,6 +218,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         audit_server::AuditServer,
         consents_server::ConsentsServer,
         daemon_server::DaemonServer,
+        erasures_server::ErasuresServer,
         evaluations_server::EvaluationsServer,
         goals_server::GoalsServer,
         history_server::HistoryServer,

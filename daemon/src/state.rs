@@ -4,7 +4,7 @@
 //! with other rules replays an old ledger to the same history.
 //!
 //! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals,
-//! 100 watch, 110 consent, 140 access. A table whose rows belong to a scope is guarded.
+//! 100 watch, 110 consent, 140 access, 150 erasure. A table whose rows belong to a scope is guarded.
 
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::{
@@ -12,10 +12,10 @@ use tianwen_proto::{
     v1::{Receipt, Record, Request, Stats, event::Fact},
 };
 
-use crate::{access, consent, evaluation, goals, learning, release, runs, tickets, watch, work};
+use crate::{access, consent, erasure, evaluation, goals, learning, release, runs, tickets, watch, work};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
-const LAYOUT: u32 = 3;
+const LAYOUT: u32 = 4;
 
 /// By the idempotency key's digest: the content's digest, and the first answer.
 pub const REQUESTS: Table<(Vec<u8>, Receipt)> = Table::new(1);
@@ -52,6 +52,7 @@ pub fn apply(view: &mut View, record: &Record) {
     goals::view::apply(view, fact, at);
     watch::view::apply(view, fact, at);
     consent::apply(view, fact);
+    erasure::view::apply(view, fact, at);
     if let Some(request) = &event.request {
         remember(view, request);
     }

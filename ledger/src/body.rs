@@ -4,9 +4,11 @@ use std::cell::RefCell;
 
 use zstd::bulk::Compressor;
 
-const SALT_BYTES: usize = 16;
+pub(crate) const SALT_BYTES: usize = 16;
 const PLAIN: u8 = 0;
 const ZSTD: u8 = 1;
+/// Not 0, so that a page which a crash has lost never passes for an erased body.
+pub(crate) const ERASED: u8 = 0xFF;
 /// Below this, compression costs more time than the bytes it saves are worth.
 const COMPRESS_FROM: usize = 256;
 /// No body comes near this; it only bounds what a forged one can make a reader allocate.

@@ -37,6 +37,10 @@ impl Envelope {
         is_whole.then_some(Self { sequence, time_us, bytes, link: Link::default(), facts_start })
     }
 
+    pub fn has_body(&self) -> bool {
+        self.facts_start > Stored::PREFIX_BYTES
+    }
+
     pub fn facts(&self) -> &[u8] {
         &self.bytes[self.facts_start..]
     }

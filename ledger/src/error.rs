@@ -22,6 +22,8 @@ pub enum Error {
     UnknownEvent(u64),
     #[error("the ledger has no event {0}")]
     NoSuchEvent(u64),
+    #[error("the body of event {0} is erased")]
+    Erased(u64),
     #[error("the ledger takes no more writes, because an earlier one failed: {0}")]
     Stopped(String),
     #[error("the index failed: {0}")]

@@ -1,6 +1,9 @@
 //! The bytes of a segment: its header, then batches of records. Integers are little-endian.
 
-use crate::Body;
+use crate::{
+    Body,
+    body::{ERASED, SALT_BYTES},
+};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -194,6 +197,21 @@ impl<'a> Stored<'a> {
 
     pub fn len(&self) -> usize {
         self.envelope.len() + self.link.len() + self.body.len()
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.body.get(SALT_BYTES) == Some(&ERASED)
+    }
+
+    /// Unless there is none, or it is damaged. An erased one keeps its digest, so that the chain stays the same.
+    pub fn copy_body(&self) -> Option<Body> {
+        let mut stored = self.body.to_vec();
+        if self.is_erased() {
+            stored.fill(0);
+            stored[SALT_BYTES] = ERASED;
+        }
+        let digest = self.body_digest.try_into().ok()?;
+        (self.is_erased() || self.body_matches()).then_some(Body { stored, digest })
     }
 
     pub fn body_matches(&self) -> bool {

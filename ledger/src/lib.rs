@@ -9,6 +9,7 @@
 mod body;
 pub mod disk;
 mod envelopes;
+mod erase;
 mod error;
 mod format;
 pub mod index;
@@ -22,10 +23,11 @@ mod verify;
 
 pub use body::Body;
 pub use envelopes::{Envelope, Envelopes};
+pub use erase::{Erasing, erase};
 pub use error::{Damage, Error, Result};
 pub use format::{FORMAT_VERSION, Link};
 pub use log::{Entry, Head, Lock, Log, SEGMENT_BYTES};
 pub use reader::{Bodies, Reader, Record};
 pub use salvage::{Found, Salvage};
 pub use snapshot::snapshot;
-pub use verify::{Report, verify, verify_with_tree};
+pub use verify::{Report, verify, verify_erased, verify_with_tree};

@@ -84,9 +84,10 @@ impl Reader {
     /// The body of a record, checked against its digest. Empty if it has none.
     pub fn body(&self, sequence: u64) -> Result<Vec<u8>> {
         self.with_stored(sequence, |stored| match stored.body {
-            [] => Some(vec![]),
-            body => stored.body_matches().then(|| Body::unpack(body))?,
-        })
+            [] => Some(Ok(vec![])),
+            _ if stored.is_erased() => Some(Err(Error::Erased(sequence))),
+            body => stored.body_matches().then(|| Body::unpack(body))?.map(Ok),
+        })?
     }
 
     /// Visits the records after `after` up to `until`, in order, checking the chain on the way.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    Body, Entry, Link, Lock, Log, Result,
+    Entry, Link, Lock, Log, Result,
     disk::RealDisk,
     error::{At, damaged},
     format::{BatchHeader, BatchKind, LedgerId, SegmentHeader, Stored, chain},
@@ -31,6 +31,8 @@ pub struct Found {
     pub entry: Entry,
     /// It had a body, which the entry lacks.
     pub is_body_lost: bool,
+    /// Its body was erased, and is blank in the entry too.
+    pub is_erased: bool,
 }
 
 /// What is known of the damaged ledger's end.
@@ -135,11 +137,10 @@ fn follows(stored: &Stored, links: &mut Vec<Link>) -> bool {
 }
 
 fn found(stored: &Stored) -> Found {
-    let is_body_lost = !stored.body_matches();
-    let body = (!stored.body.is_empty() && !is_body_lost)
-        .then(|| Body { stored: stored.body.to_vec(), digest: blake3::hash(stored.body).into() });
+    let (body, is_erased) = (stored.copy_body(), stored.is_erased());
+    let is_body_lost = body.is_none() && !stored.body.is_empty();
     let entry = Entry { time_us: stored.time_us, facts: stored.facts.to_vec(), body };
-    Found { sequence: stored.sequence, entry, is_body_lost }
+    Found { sequence: stored.sequence, entry, is_body_lost, is_erased }
 }
 
 fn read(dir: &Path, first: u64) -> Result<Vec<u8>> {

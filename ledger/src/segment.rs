@@ -111,8 +111,6 @@ impl Segment {
         let payload = self.bytes.get(start..end).ok_or_else(|| fault("a batch is cut short"))?;
         match batch.kind {
             BatchKind::Records => {
-                // Bodies can tear too, so those of the last batch are always checked.
-                let bodies = if self.batch_at(end).is_none() { Bodies::Check } else { bodies };
                 let (head, offsets) = self.check_records(start, end, extent.head, bodies)?;
                 extent.head = head;
                 extent.offsets.extend(offsets);
@@ -128,7 +126,9 @@ impl Segment {
     }
 
     fn check_records(&self, mut offset: usize, end: usize, mut head: Head, bodies: Bodies) -> Result<(Head, Vec<u32>)> {
-        let mut offsets = vec![];
+        // Bodies can tear too, so those of the last batch are always checked. None there is erased, since the record
+        // that allows it comes later.
+        let (mut offsets, is_last) = (vec![], self.batch_at(end).is_none());
         while offset < end {
             let sequence = head.sequence + 1;
             let fault = |what| damaged(&self.path, offset, sequence, what);
@@ -140,7 +140,7 @@ impl Segment {
             if record.sequence != sequence || record.time_us < head.time_us {
                 return Err(fault("a record is out of order"));
             }
-            if bodies == Bodies::Check && !record.body_matches() {
+            if (is_last || (bodies == Bodies::Check && !record.is_erased())) && !record.body_matches() {
                 return Err(fault("a body does not match its digest"));
             }
             head = Head { sequence, link: record.link, time_us: record.time_us };

@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use crate::{
     Bodies, Body, Damage, Error, Link, Result,
+    erase::{Audit, Erasing},
     error::At,
     format::Stored,
     proof::merkle::{self, Frontier},
@@ -32,7 +33,12 @@ pub fn verify(dir: &Path, until: Option<u64>) -> Result<Report> {
 
 /// Also hashes the first `size` envelopes, from the segments themselves, to compare them with a checkpoint.
 pub fn verify_with_tree(dir: &Path, until: Option<u64>, size: u64) -> Result<Report> {
-    let mut report = Report::default();
+    verify_erased(dir, until, size, |_| Erasing::Nothing)
+}
+
+/// Also takes a blank body for sound where a later record allows it, as `read` tells from that record's facts.
+pub fn verify_erased(dir: &Path, until: Option<u64>, size: u64, read: impl Fn(&[u8]) -> Erasing) -> Result<Report> {
+    let (mut report, mut erasures) = (Report::default(), Audit::default());
     for path in segment::files(dir, "torn")? {
         let bytes = fs::metadata(&path).at(&path)?.len();
         report.cuts.push(format!("{bytes} bytes of an unfinished write were cut off and kept in {}", path.display()));
@@ -45,6 +51,7 @@ pub fn verify_with_tree(dir: &Path, until: Option<u64>, size: u64) -> Result<Rep
             }
             report.tree.push(merkle::leaf(stored.envelope), |_| {});
         }
+        erasures.take(segment, extent, &read)?;
         (report.events, report.head) = (extent.head.sequence, extent.head.link);
         match (&extent.torn, until) {
             (Some(Error::Damaged(damage)), Some(_)) => return Err(Error::Damaged(damage.clone())),
@@ -57,7 +64,10 @@ pub fn verify_with_tree(dir: &Path, until: Option<u64>, size: u64) -> Result<Rep
         }
         Ok(())
     });
-    match walked {
+    if !erasures.unfinished.is_empty() {
+        report.cuts.push("an erasure was interrupted, and the next start finishes it".to_owned());
+    }
+    match walked.and_then(|()| erasures.conclude(dir)) {
         Err(Error::Damaged(damage)) => {
             report.events = damage.sequence - 1;
             report.damage = Some(damage);

@@ -56,6 +56,11 @@ impl Home {
         self.0.join("token")
     }
 
+    /// What the worker of a Goal keeps on this machine.
+    pub fn goal_file(&self, goal_id: &str, extension: &str) -> PathBuf {
+        self.0.join("goals").join(goal_id).with_extension(extension)
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("daemon.log")
     }

@@ -59,6 +59,13 @@ impl<'a> Outline<'a> {
     }
 }
 
+/// A fact as an `Event`, for one that is not recorded yet.
+pub fn encode(fact: &crate::v1::event::Fact) -> Vec<u8> {
+    let mut bytes = vec![];
+    fact.encode(&mut bytes);
+    bytes
+}
+
 pub fn kinds() -> impl Iterator<Item = &'static str> {
     FACTS.iter().map(|fact| fact.name.as_str())
 }

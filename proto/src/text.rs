@@ -2,6 +2,9 @@
 
 use crate::v1;
 
+/// Stands wherever a text was erased.
+pub const ERASED: &str = "[erased]";
+
 /// Enough of an id (`run-` and hex) or a version (hex) to type it back.
 pub fn short(id: &str) -> &str {
     let digits = id.find('-').map_or(0, |dash| dash + 1);

@@ -79,7 +79,7 @@ async fn every_call_is_tried_with_no_token_and_with_each_role() {
     for name in ["Authorize", "Override", "Rollback", "Restore", "Withdraw"] {
         assert_eq!(table[name], ["approver", "admin"], "{name}");
     }
-    for name in ["IssueToken", "SetPolicy", "Stop"] {
+    for name in ["IssueToken", "SetPolicy", "Erase", "Stop"] {
         assert_eq!(table[name], ["admin"], "{name}");
     }
     assert!(["GetRunDetail", "StreamEvents", "Finish"].iter().all(|name| !table[name].contains(&"ingester")));

@@ -13,6 +13,7 @@ mod crashes;
 mod daemon;
 mod demos;
 mod drafting;
+mod erasure;
 mod evaluation;
 mod example;
 mod gate_file;

@@ -139,3 +139,40 @@ proptest! {
         prop_assert_eq!(mask::text(&once), &*once);
     }
 }
+
+#[test]
+fn personal_data_is_masked_by_its_shape_and_other_numbers_stay() {
+    let personal = tianwen_transcript::mask::Personal::new(true, &[r"CUST-\d+".to_owned()]).unwrap();
+    let masked = |text: &str| {
+        let mut text = text.to_owned();
+        personal.mask(&mut text);
+        text
+    };
+    let personal = [
+        "a.b+c@mail.example.org",
+        "ann%40example.org",
+        "+44 20 7946 0958",
+        "+14155550132",
+        "(415) 555-0132",
+        "415.555.0132",
+        "13800138000",
+        "020 7946 0958",
+        "4111 1111 1111 1111",
+        "378282246310005",
+        "221B Baker Street",
+        "203.0.113.9",
+        "CUST-1042",
+    ];
+    for data in personal {
+        for (before, after) in [("reach me: ", ". Thanks"), (r#"{"to":"x\n"#, r#"\n"}"#), ("联系", "谢谢"), ("", "")]
+        {
+            assert_eq!(masked(&format!("{before}{data}{after}")), format!("{before}[masked]{after}"));
+        }
+    }
+    let innocent = "at 2026-01-04 12:30:00.123456, 1760000000123 ms, 4111 1111 1111 1112, v1.2.3, 127.0.0.1:8080, \
+        react@18.2.0, 1.4111111111111111, 550e8400-e29b-41d4-a716-446655440000, @@ -10,7 +10,8 @@, 3 Files Changed";
+    assert_eq!(masked(innocent), innocent);
+    for pattern in ["(", "x*"] {
+        assert!(tianwen_transcript::mask::Personal::new(false, &[pattern.to_owned()]).is_err());
+    }
+}

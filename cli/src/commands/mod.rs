@@ -10,6 +10,7 @@ mod consent;
 mod daemon;
 mod demo;
 mod doctor;
+mod erase;
 mod example;
 mod export;
 mod exposure;
@@ -95,6 +96,7 @@ pub enum Command {
     #[command(subcommand)]
     Token(token::Command),
     Policy(policy::Args),
+    Erase(erase::Args),
     #[command(subcommand)]
     Consent(consent::Command),
     Check(check::Args),
@@ -152,6 +154,7 @@ impl Command {
             Self::Candidate(command) => command.run(context).await,
             Self::Authorization(command) => command.run(context).await,
             Self::Token(command) => command.run(context).await,
+            Self::Erase(args) => args.run(context).await,
             Self::Policy(args) => args.run(context).await,
             Self::Consent(command) => command.run(context).await,
             Self::Check(args) => args.run(context).await,

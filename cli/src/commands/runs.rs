@@ -233,6 +233,7 @@ fn timeline(detail: &RunDetail, full: bool) -> String {
         ),
         ("Runtime", format!("{} {}", binding.runtime, binding.model)),
         ("Scope", binding.scope.clone()),
+        ("Text", if run.erased { "erased".to_owned() } else { String::new() }),
         ("Parent", binding.parent_run_id.clone()),
         ("Children", detail.children.iter().map(child).collect()),
         ("Folder", transcript.directory.clone()),

@@ -12,7 +12,10 @@ use tianwen_proto::{
 use crate::out::Stream;
 
 pub async fn between(client: &Client, old: &str, new: &str) -> Result<String> {
-    Ok(unified(&client.get_version(old).await?, &client.get_version(new).await?))
+    match async { Result::<_>::Ok(unified(&client.get_version(old).await?, &client.get_version(new).await?)) }.await {
+        Err(problem) if problem.reason == "erased" => Ok(format!("{problem}\n")),
+        diff => diff,
+    }
 }
 
 pub fn unified(old: &SkillFiles, new: &SkillFiles) -> String {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
     json::to_json,
-    text::{Word, count, excerpt, money},
+    text::{ERASED, Word, count, excerpt, money},
     v1::{Cost, Evaluation, EvaluationReport, Flag, Gain, Pair, Reason, Stage, SuiteTask, Verdict, cost::Measure},
 };
 
@@ -98,16 +98,26 @@ impl<'a> Review<'a> {
     pub async fn fetch(client: &Client, report: &'a EvaluationReport) -> Result<Self> {
         let evaluation = report.evaluation.clone().unwrap_or_default();
         let plan = evaluation.plan();
-        let tasks = client.get_protocol(&plan.protocol_id).await?.tasks;
-        let (parent, candidate) =
-            (client.get_version(&plan.parent_version).await?, client.get_version(&plan.candidate_version).await?);
-        Ok(Self {
-            report,
-            quoted: candidate.newly_quoted(&parent, &tasks).len(),
-            diff: diff::unified(&parent, &candidate),
-            tasks,
-            evaluation,
-        })
+        let tasks = match client.get_protocol(&plan.protocol_id).await {
+            Err(problem) if problem.reason == "erased" => {
+                let last = report.gate_pairs.iter().chain(&report.shadow_pairs).map(|pair| pair.task).max();
+                let stand_in =
+                    |task| SuiteTask { id: format!("#{task}"), input: ERASED.to_owned(), ..SuiteTask::default() };
+                (0..=last.unwrap_or_default()).map(stand_in).collect()
+            }
+            protocol => protocol?.tasks,
+        };
+        let (quoted, diff) = match tokio::try_join!(
+            client.get_version(&plan.parent_version),
+            client.get_version(&plan.candidate_version)
+        ) {
+            Ok((parent, candidate)) => {
+                (candidate.newly_quoted(&parent, &tasks).len(), diff::unified(&parent, &candidate))
+            }
+            Err(problem) if problem.reason == "erased" => (0, format!("{problem}\n")),
+            Err(problem) => return Err(problem),
+        };
+        Ok(Self { report, quoted, diff, tasks, evaluation })
     }
 
     /// The tasks whose difference has this sign. An inconclusive Run neither fixes nor breaks one.

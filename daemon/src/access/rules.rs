@@ -1,10 +1,12 @@
+use std::mem;
+
 use tianwen_ledger::index::View;
 use tianwen_proto::{
     Fault, Problem, Result,
     text::short,
     v1::{
-        IssueTokenRequest, Policy, Receipt, RevokeTokenRequest, SetPolicyRequest, Token, TokenIssued, TokenRevoked,
-        TokenRole, event::Fact,
+        Body, IssueTokenRequest, Policy, Receipt, RevokeTokenRequest, SetPolicyRequest, Token, TokenIssued,
+        TokenRevoked, TokenRole, event::Fact,
     },
 };
 
@@ -55,14 +57,15 @@ pub fn revoke(tx: &mut Tx, request: RevokeTokenRequest) -> Result<Receipt> {
 }
 
 pub fn set_policy(tx: &mut Tx, request: SetPolicyRequest) -> Result<Receipt> {
-    let wanted = required(request.policy, "policy")?;
+    let mut wanted = required(request.policy, "policy")?;
+    let patterns = mem::take(&mut wanted.mask_patterns);
     check_name(&wanted.scope, "a scope")?;
     let held = policy(tx, &wanted.scope).revision;
     if wanted.revision != held {
         let message = format!("the policy is at revision {held}, not at revision {}", wanted.revision);
         return Err(Problem::new(Fault::Conflict, message).reason("stale-revision").hint("read it again"));
     }
-    tx.record(Fact::PolicySet(Policy { revision: held + 1, ..wanted }));
+    tx.record_with(Fact::PolicySet(Policy { revision: held + 1, ..wanted }), &Body { patterns, ..Body::default() });
     Ok(Receipt { revision: held + 1, ..Receipt::default() })
 }
 

@@ -19,8 +19,8 @@ use crate::{
 pub const TOKENS: Table<Token> = Table::new(140);
 /// Token ids by the digest of their secret.
 pub const SECRETS: Table<String> = Table::new(141);
-/// By scope.
-pub const POLICIES: Table<Policy> = Table::new(142).guarded(|view, policy| view.sees(&policy.scope));
+/// By scope, each with the event whose body has its patterns.
+pub const POLICIES: Table<(Policy, u64)> = Table::new(142).guarded(|view, (policy, _)| view.sees(&policy.scope));
 /// Who proposed each Candidate and gave each authorization, by its id.
 pub const ACTORS: Table<String> = Table::new(143);
 /// The scopes that have each version. It is named by its content, so several may.
@@ -34,7 +34,7 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
             view.put(&TOKENS, &token.id, &token);
         }
         Fact::TokenRevoked(revoked) => view.update(&TOKENS, &revoked.token_id, |token| token.revoked = true),
-        Fact::PolicySet(policy) => view.put(&POLICIES, &policy.scope, policy),
+        Fact::PolicySet(policy) => view.put(&POLICIES, &policy.scope, &(policy.clone(), at.sequence)),
         Fact::Authorized(authorization) => view.put(&ACTORS, &authorization.id, &at.actor.to_owned()),
         Fact::CandidateProposed(candidate) => {
             view.put(&ACTORS, &candidate.id, &at.actor.to_owned());
@@ -55,7 +55,8 @@ fn share(view: &mut View, version: &str, scope: &str) {
 }
 
 pub fn policy(view: &View, scope: &str) -> Policy {
-    view.get(&POLICIES, scope).unwrap_or_else(|| Policy { scope: scope.to_owned(), ..Policy::default() })
+    view.get(&POLICIES, scope)
+        .map_or_else(|| Policy { scope: scope.to_owned(), ..Policy::default() }, |(policy, _)| policy)
 }
 
 pub fn sees_skill(view: &View, skill: &Option<SkillRef>) -> bool {

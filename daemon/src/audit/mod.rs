@@ -25,6 +25,7 @@ use tonic::{Request, Status};
 
 use crate::{
     engine::{self, Engine, problem},
+    erasure,
     history::Scratch,
     service::{Reply, Service, reply},
     state::STATS,
@@ -43,7 +44,7 @@ fn verify(dir: &Path, until: Option<u64>, against: &str) -> Result<Verification>
         "" => 0,
         note => unopened(note).ok_or_else(|| Problem::input("this is no signed checkpoint"))?.size,
     };
-    let report = ledger::verify_with_tree(dir, until, size).map_err(problem)?;
+    let report = erasure::verify(dir, until, size).map_err(problem)?;
     let is_sound = report.damage.is_none();
     let signer = report.first.and_then(|(body, link)| Some(Signer::derive(&Body::decode(&*body).ok()?.key, &link)));
     let compare = || {
@@ -103,12 +104,14 @@ fn replay(engine: &Engine, home: &Home, bodies: Bodies) -> Result<ReplayResult> 
 impl Audit for Service {
     async fn verify(&self, request: Request<VerifyRequest>) -> Reply<Verification> {
         let (dir, against) = (Home::at(&self.status.home)?.ledger(), request.into_inner().against);
+        let _no_erasure = self.engine.privacy.turn.read().await;
         reply(self.blocking(move |engine| verify(&dir, Some(engine.reader.head().sequence), &against)).await)
     }
 
     async fn replay(&self, request: Request<ReplayRequest>) -> Reply<ReplayResult> {
         let bodies = if request.get_ref().skip_bodies { Bodies::Skip } else { Bodies::Check };
         let home = Home::at(&self.status.home)?;
+        let _no_erasure = self.engine.privacy.turn.read().await;
         reply(self.blocking(move |engine| replay(engine, &home, bodies)).await)
     }
 

@@ -31,6 +31,7 @@ use writer::{Command, Writer};
 
 use crate::{
     access::{DAEMON, caller},
+    erasure::{self, Privacy},
     state,
 };
 
@@ -54,6 +55,7 @@ pub struct Engine {
     pub meters: Meters,
     /// Why the last write did not reach the disk, if it did not.
     pub write_failure: Mutex<Option<Problem>>,
+    pub privacy: Arc<Privacy>,
     queue: Mutex<Queue>,
     queue_filled: Condvar,
     writer: Arc<Mutex<Writer>>,
@@ -102,8 +104,10 @@ impl Engine {
             queue_filled: Condvar::new(),
             writer: Arc::new(Mutex::new(Writer { log, around })),
             as_of_us: None,
+            privacy: Arc::default(),
             reader,
         });
+        engine.load_masks()?;
         Ok(engine)
     }
 
@@ -119,6 +123,7 @@ impl Engine {
             as_of_us: Some(time_us),
             meters: Meters::default(),
             write_failure: Mutex::default(),
+            privacy: self.privacy.clone(),
             queue: Mutex::default(),
             queue_filled: Condvar::new(),
             writer: self.writer.clone(),
@@ -204,8 +209,14 @@ impl Engine {
         answer
     }
 
+    /// In place of one that is erased, a body that says so.
     pub fn body(&self, sequence: u64) -> Result<Body> {
-        read_body(&self.reader, sequence)
+        match read_body(&self.reader, sequence) {
+            Err(problem) if problem.reason == "erased" => {
+                Ok(erasure::stand_in(self.record(sequence)?.event.and_then(|event| event.fact)))
+            }
+            body => body,
+        }
     }
 
     pub fn record(&self, sequence: u64) -> Result<Record> {
@@ -312,6 +323,7 @@ pub fn problem(error: ledger::Error) -> Problem {
         ledger::Error::NewerFormat { .. } | ledger::Error::UnknownEvent(_) => problem.hint("upgrade tianwen"),
         ledger::Error::Index(_) => problem.hint("try again: the daemon restarts and rebuilds it"),
         ledger::Error::Stopped(_) => problem.hint("mend the cause, then restart the daemon: tianwen daemon stop"),
+        ledger::Error::Erased(_) => problem.reason("erased"),
         ledger::Error::Io { .. } | ledger::Error::NoSuchEvent(_) => problem,
     }
 }

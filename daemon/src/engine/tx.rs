@@ -12,7 +12,10 @@ use tianwen_proto::{
 };
 
 use super::Keys;
-use crate::{ids, state};
+use crate::{
+    erasure::{self, masks::Masks},
+    ids, state,
+};
 
 pub struct Tx<'t, 'v> {
     view: &'t mut View<'v>,
@@ -23,8 +26,9 @@ pub struct Tx<'t, 'v> {
     /// The last event before this command's.
     after: u64,
     events: Vec<(Event, Option<ledger::Body>)>,
-    /// An event has touched a record outside the caller's scopes.
-    has_strayed: bool,
+    pub masks: Masks,
+    /// Against an event that no rule may record.
+    objection: Option<Problem>,
 }
 
 impl<'v> Deref for Tx<'_, 'v> {
@@ -41,7 +45,7 @@ pub fn pack(body: &Body) -> ledger::Body {
 
 impl<'t, 'v> Tx<'t, 'v> {
     pub fn new(view: &'t mut View<'v>, keys: &'t Keys, actor: String, now: i64, seed: [u8; 32], after: u64) -> Self {
-        Self { view, keys, now, actor, seed, after, events: vec![], has_strayed: false }
+        Self { view, keys, now, actor, seed, after, events: vec![], masks: Masks::default(), objection: None }
     }
 
     /// Records a fact. The rest of the rule sees its effect; a refusal takes it back.
@@ -50,6 +54,8 @@ impl<'t, 'v> Tx<'t, 'v> {
     }
 
     pub fn record_with(&mut self, fact: Fact, body: &Body) {
+        let masked = self.masks.apply(self.view, &fact, body);
+        let body = masked.as_ref().unwrap_or(body);
         self.record_packed(fact, (body.encoded_len() > 0).then(|| pack(body)));
     }
 
@@ -59,20 +65,22 @@ impl<'t, 'v> Tx<'t, 'v> {
     }
 
     pub fn record_packed(&mut self, fact: Fact, body: Option<ledger::Body>) {
+        self.objection = self.objection.take().or_else(|| erasure::view::objection(self.view, &fact));
         let event = Event { actor: self.actor.clone(), request: None, fact: Some(fact) };
         let record = Record { sequence: self.last_sequence() + 1, time_us: self.now, event: Some(event) };
         let barred = self.view.barred();
         state::apply(self.view, &record);
-        self.has_strayed |= self.view.barred() != barred;
+        // A fold that met no barred row has done just what a replay will do.
+        if self.view.barred() != barred {
+            self.objection =
+                Some(Problem::forbidden(format!("this writes outside the scopes of {}'s token", self.actor)));
+        }
         self.events.extend(record.event.map(|event| (event, body)));
     }
 
-    /// A fold that met no barred row has done just what a replay will do.
-    pub fn ensure_within_scopes(&self) -> Result<()> {
-        match self.has_strayed {
-            true => Err(Problem::forbidden(format!("this writes outside the scopes of {}'s token", self.actor))),
-            false => Ok(()),
-        }
+    /// Refuses the command, whatever its rule said, if it wrote outside the caller's scopes or built on erased text.
+    pub fn ensure_allowed(&mut self) -> Result<()> {
+        self.objection.take().map_or(Ok(()), Err)
     }
 
     pub fn last_sequence(&self) -> u64 {

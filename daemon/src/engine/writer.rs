@@ -32,7 +32,7 @@ impl Command {
         answer: oneshot::Sender<Result<T>>,
     ) -> Self {
         let decide = move |tx: &mut Tx| -> (bool, Answer) {
-            let decided = rule(tx).and_then(|decided| tx.ensure_within_scopes().map(|()| decided));
+            let decided = rule(tx).and_then(|decided| tx.ensure_allowed().map(|()| decided));
             (decided.is_ok(), Box::new(|fault| _ = answer.send(fault.map_or(decided, |fault| Err(fault.clone())))))
         };
         Self { caller, decide: Box::new(decide) }
@@ -57,6 +57,7 @@ impl Writer {
             let after = head.sequence + entries.len() as u64;
             let mut tx =
                 Tx::new(&mut view, &engine.keys, caller.actor.clone(), time_us, self.around.chance.random(), after);
+            tx.masks = engine.masks();
             // A bug in one rule must not take the other commands with it.
             let decided = panic::catch_unwind(AssertUnwindSafe(|| decide(&mut tx)));
             if let Ok((true, _)) = decided {

@@ -7,8 +7,8 @@ use tianwen_proto::{
     text::{hex, short},
     v1::{
         Candidate, Evaluation, EvaluationPlan, Gate, Outcome, Outlook, Protocol, Purpose, Reason, Receipt, Rival, Side,
-        Split, Stage, StartEvaluationRequest, StartStageRequest, StartTrialRequest, Unit, UnitsQueued, Verdict,
-        event::Fact,
+        Split, Stage, StartEvaluationRequest, StartStageRequest, StartTrialRequest, Unit, UnitState, UnitsQueued,
+        Verdict, event::Fact,
     },
 };
 
@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     engine::Tx,
+    erasure::view::is_erased,
     ids::{self, made, skill_key, tame_name},
     learning::rules::{find_candidate, find_protocol},
     release,
@@ -57,10 +58,12 @@ pub fn start_trial(tx: &mut Tx, request: StartTrialRequest) -> Result<Receipt> {
         return Err(Problem::refused("held-out", format!("task {task} is no discovery task, so no trial may run it")));
     }
     let job_id = ids::derive("job", &[&protocol.id, &version, purpose.as_str_name()]);
-    // The last unit of each task says where that task stands.
+    // The last unit of each task says where that task stands. A Run that is erased shows a drafter nothing.
+    let standing =
+        |state: &UnitState| if is_erased(tx, &state.run_id) { Outcome::Inconclusive } else { state.outcome() };
     let known: BTreeMap<_, _> = tx
         .scan(&SLOTS, &job_id)
-        .filter_map(|slot| Some((slot.state.unit.as_ref()?.task, slot.state.outcome())))
+        .filter_map(|slot| Some((slot.state.unit.as_ref()?.task, standing(&slot.state))))
         .collect();
     let job = tx.get(&JOBS, &job_id);
     let may_retry = job.as_ref().is_some_and(is_done);

@@ -11,3 +11,5 @@ mod plan;
 pub mod schedule;
 mod service;
 pub mod view;
+
+pub use control::cancel;

@@ -18,6 +18,7 @@ use tianwen_transcript::mask;
 use super::view::{ATTRIBUTIONS, CANDIDATES, CASES, CURRENT_PROTOCOL, HAS_RESULTS, LESSONS, PROTOCOLS};
 use crate::{
     engine::{Keys, Tx},
+    erasure,
     evaluation::{gate, judges},
     ids::{self, made, required, skill_key, tame_name},
     release,
@@ -59,7 +60,10 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
     let parts: Vec<_> = [&skill.scope, &skill.name].into_iter().chain(digests.values()).collect();
     let id = ids::derive("protocol", &parts);
 
-    if let Some((frozen, _)) = tx.get(&CURRENT_PROTOCOL, skill_key(&skill)).and_then(|id| tx.get(&PROTOCOLS, id)) {
+    if let Some((frozen, at)) = tx.get(&CURRENT_PROTOCOL, skill_key(&skill)).and_then(|id| tx.get(&PROTOCOLS, id))
+        // Taking erased text out of the suite must not need a flag.
+        && !erasure::view::is_body_erased(tx, at)
+    {
         if frozen.id == id {
             return made(&id);
         }
@@ -168,7 +172,9 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     // Another Protocol's discovery task may be a gate task of this one, and another version's failure may be mended.
     let is_fair = |run: &RunState| {
         let bound = run.binding.manifest.iter().all(|bound| bound.name != skill.name || bound.version == version);
-        if run.binding.protocol_id.is_empty() {
+        if run.erased_at != 0 {
+            false
+        } else if run.binding.protocol_id.is_empty() {
             !request.suite_only
         } else {
             run.binding.protocol_id == protocol_id && bound
@@ -187,6 +193,7 @@ pub fn open_case(tx: &mut Tx, request: OpenCaseRequest) -> Result<Receipt> {
     }
     let failing_run_ids: Vec<_> = failing.iter().take(CASE_RUNS).map(|run| run.id().to_owned()).collect();
     let id = ids::derive("case", &[&ticket.id, &protocol_id, &skill.name, &version, &failing_run_ids.concat()]);
+    let id = erasure::view::unless_erased(tx, "case", id);
     if tx.get(&CASES, &id).is_some() {
         return made(&id);
     }

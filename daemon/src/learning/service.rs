@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
+    erasure::view::gone,
     ids::{self, skill_key},
     page::Paging,
     service::{Reply, Service, reply},
@@ -24,7 +25,8 @@ use crate::{
 impl Engine {
     pub fn protocol_detail(&self, typed: &str) -> Result<ProtocolDetail> {
         let (protocol, sequence) = self.read(|view| ids::find(view, &PROTOCOLS, "protocol", typed))?;
-        Ok(ProtocolDetail { protocol: Some(protocol), tasks: self.body(sequence)?.package.unwrap_or_default().tasks })
+        let tasks = self.body(sequence)?.package.ok_or_else(|| gone(&protocol.id))?.tasks;
+        Ok(ProtocolDetail { protocol: Some(protocol), tasks })
     }
 
     fn case_detail(&self, typed: &str) -> Result<CaseDetail> {

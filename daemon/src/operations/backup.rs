@@ -19,7 +19,7 @@ use tianwen_proto::{
 };
 
 use super::new_home;
-use crate::engine::problem;
+use crate::{engine::problem, erasure};
 
 const MANIFEST: &str = "manifest.json";
 
@@ -84,7 +84,7 @@ pub fn verify(backup: &Path) -> Result<BackupManifest> {
             return Err(bad(format!("{name} is not as it was written")));
         }
     }
-    let report = ledger::verify(&Home::at(backup)?.ledger(), None).map_err(problem)?;
+    let report = erasure::verify(&Home::at(backup)?.ledger(), None, 0).map_err(problem)?;
     match report.damage {
         Some(damage) => Err(bad(damage)),
         None if (report.events, &hex(&report.head)) == (manifest.events, &manifest.head) => Ok(manifest),

@@ -1,20 +1,25 @@
 //! A new ledger from what is left of a damaged one. Events name each other by sequence number, so each lost one is
 //! replaced by a marker.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
-use tianwen_ledger::{self as ledger, Entry, Found, Lock, Log, Salvage};
+use tianwen_ledger::{self as ledger, Entry, Erasing, Found, Lock, Log, Salvage};
 use tianwen_proto::{
     Home, Problem, Result,
     json::to_json,
     v1::{
-        Body, Event, EventLost, LedgerRepaired, LedgerStarted, RepairReport,
+        Body, Event, EventLost, LedgerRepaired, LedgerStarted, RepairReport, TextErased,
         event::Fact,
         repair_report::{Gap, LostBody},
     },
 };
 
 use super::new_home;
-use crate::engine::{now, pack, problem};
+use crate::{
+    engine::{now, pack, problem},
+    erasure,
+};
 
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -32,7 +37,14 @@ pub fn repair(damaged: &Home, new: &Home) -> Result<RepairReport> {
 fn salvage(damaged: &Home, draft: &Home) -> ledger::Result<RepairReport> {
     let salvage = Salvage::open(&damaged.ledger())?;
     let log = salvage.begin_again(&draft.ledger())?;
-    let mut copy = Copy { log, batch: vec![], batch_bytes: 0, time_us: 0, report: RepairReport::default() };
+    let mut copy = Copy {
+        log,
+        batch: vec![],
+        batch_bytes: 0,
+        time_us: 0,
+        blank: BTreeSet::new(),
+        report: RepairReport::default(),
+    };
     let end = salvage.visit(|found| copy.take(found))?;
     copy.lose_through(end.sequence.max(1), 0)?;
 
@@ -43,8 +55,15 @@ fn salvage(damaged: &Home, draft: &Home) -> ledger::Result<RepairReport> {
         lost_end: end.is_ragged,
     };
     let ok = repaired == LedgerRepaired::default();
-    copy.push(Entry { time_us: now(), ..marker(Fact::LedgerRepaired(repaired)) })?;
+    // The last batch holds no erased body, since recovery would take it for torn.
     copy.log.append(&copy.batch)?;
+    // In place of an erasure's own record, if that was lost.
+    let erased = TextErased { bodies: copy.blank.into_iter().collect(), ..TextErased::default() };
+    let facts = (!erased.bodies.is_empty())
+        .then_some(Fact::TextErased(erased))
+        .into_iter()
+        .chain([Fact::LedgerRepaired(repaired)]);
+    copy.log.append(&facts.map(|fact| Entry { time_us: now(), ..marker(fact) }).collect::<Vec<_>>())?;
     Ok(RepairReport { ok, lost_end: end.is_ragged, ..copy.report })
 }
 
@@ -54,14 +73,20 @@ struct Copy {
     batch_bytes: usize,
     /// Of the last event that was salvaged.
     time_us: i64,
+    /// The erased bodies that no event has named yet.
+    blank: BTreeSet<u64>,
     report: RepairReport,
 }
 
 impl Copy {
-    fn take(&mut self, Found { sequence, mut entry, is_body_lost }: Found) -> ledger::Result<()> {
+    fn take(&mut self, Found { sequence, mut entry, is_body_lost, is_erased }: Found) -> ledger::Result<()> {
         self.lose_through(sequence - 1, entry.time_us)?;
         self.time_us = entry.time_us;
         self.report.events += 1;
+        self.blank.extend(is_erased.then_some(sequence));
+        if let Erasing::Allows(bodies) = erasure::read(&entry.facts) {
+            bodies.iter().for_each(|body| _ = self.blank.remove(body));
+        }
         if is_body_lost {
             let event = Event::decode(entry.facts.as_slice()).unwrap_or_default();
             self.report.lost_bodies.push(LostBody { sequence, kind: kind(&event) });

@@ -17,9 +17,11 @@ impl Operations for Service {
     type BackupStream = ReceiverStream<Result<BackupPart, Status>>;
 
     async fn backup(&self, _: Request<Empty>) -> Reply<Self::BackupStream> {
+        let no_erasure = self.engine.privacy.turn.clone().read_owned().await;
         let (home, head) = (Home::at(&self.status.home)?, self.engine.reader.head());
         let (parts, stream) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
+            let _no_erasure = no_erasure;
             let send = |path: &str, content: &[u8]| {
                 let part = |content: &[u8]| BackupPart { path: path.to_owned(), content: content.to_vec() };
                 content.chunks(PART_BYTES).all(|content| parts.blocking_send(Ok(part(content))).is_ok())

@@ -19,6 +19,10 @@ impl Notices {
         self.0.lock().clone()
     }
 
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub(super) fn refused(&self, Refusal { status, problem }: &Refusal) {
         let cause = excerpt(&mask::text(&problem.message), 200);
         self.note(format!("a request was refused with {}: {cause}", status.as_u16()), &problem.hint, 1);

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     access,
     engine::Tx,
+    erasure::view::is_erased,
     evaluation,
     ids::{check_name, required, skill_key},
     learning::{
@@ -31,7 +32,7 @@ use crate::{
 pub fn store_version(tx: &mut Tx, skill: &SkillRef, files: SkillFiles) -> Result<String> {
     files.validate()?;
     let version = files.version();
-    if tx.get(&VERSIONS, &version).is_some() {
+    if tx.get(&VERSIONS, &version).is_some() && !is_erased(tx, &version) {
         return Ok(version);
     }
     // Masking would alter the Skill, and then what is stored is not what runs.

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, now},
+    erasure::view::gone,
     ids::{self, skill_key},
     page::Paging,
     service::{Reply, Service, reply},
@@ -21,8 +22,8 @@ use crate::{
 
 impl Engine {
     pub fn files(&self, version: &str) -> Result<SkillFiles> {
-        let (_, sequence) = self.read(|view| ids::find(view, &VERSIONS, "version", version))?;
-        Ok(self.body(sequence)?.files.unwrap_or_default())
+        let (version, sequence) = self.read(|view| ids::find(view, &VERSIONS, "version", version))?;
+        self.body(sequence)?.files.ok_or_else(|| gone(&version))
     }
 }
 

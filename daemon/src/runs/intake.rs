@@ -12,7 +12,7 @@ use tianwen_proto::v1::{
 use tianwen_transcript::{failure, mask, price};
 
 use crate::{
-    engine::{Keys, pack},
+    engine::{Engine, Keys, pack},
     ids::{self, tame_name},
 };
 
@@ -32,12 +32,14 @@ pub struct ItemFacts {
 }
 
 impl Intake {
-    pub fn new(keys: &Keys, mut transcript: Transcript) -> Self {
+    pub fn new(engine: &Engine, mut transcript: Transcript) -> Self {
+        let keys = &engine.keys;
         mask::transcript(&mut transcript);
         let Transcript { run_id, scope, source, parent, items, .. } = &mut transcript;
         let sources = source.iter_mut().chain(parent).flat_map(|source| [&mut source.runtime, &mut source.session]);
         let ids = items.iter_mut().flat_map(|item| [&mut item.id, &mut item.parent_id]);
         [run_id, scope].into_iter().chain(sources).chain(ids).for_each(|name| conceal(keys, name));
+        engine.mask_personal(&mut transcript);
         let landmarks = transcript.landmarks.drain(..).map(|landmark| keys.fingerprint(&landmark)).collect();
         let facts = transcript.items.iter().map(|item| facts(keys, item)).collect();
         let body = Body { transcript: Some(transcript), ..Body::default() };

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     access::Caller,
     engine::{Keys, Tx, pack},
+    erasure,
     ids::{self, check_name, made, required, tame_name},
     release, tickets, watch,
 };
@@ -48,6 +49,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
     check_name(&request.scope, "a scope")?;
     check_name(&source.runtime, "a runtime's name")?;
     let run_id = if source.session.is_empty() { tx.new_id("run") } else { intake::run_id(tx.keys, &source) };
+    let run_id = if purpose == Purpose::Ordinary { run_id } else { erasure::view::unless_erased(tx, "run", run_id) };
     if let Some(run) = tx.get(&RUNS, &run_id) {
         return match run.binding.observed {
             true => Err(Problem::refused("already-started", "this session has begun, so it is too late to bind it")),
@@ -81,7 +83,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
 pub fn record_transcript(tx: &mut Tx, intake: Intake, sender: &Caller) -> Result<Receipt> {
     let transcript = required(intake.body.transcript.as_ref(), "transcript")?;
     let is_arm = |run: RunState| run.binding.purpose() != Purpose::Ordinary;
-    if sender.role < TokenRole::Worker && locate(tx, transcript)?.1.is_some_and(is_arm) {
+    if sender.role < TokenRole::Worker && locate(tx, tx.keys, transcript)?.1.is_some_and(is_arm) {
         return made("");
     }
     let result = RunResult {
@@ -119,7 +121,10 @@ pub fn record_items(tx: &mut Tx, Intake { mut body, facts, mut landmarks, packed
     if transcript.items.iter().any(|item| item.id.is_empty()) {
         return Err(Problem::input("every item needs an id"));
     }
-    let (run_id, run) = locate(tx, transcript)?;
+    let (run_id, run) = locate(tx, tx.keys, transcript)?;
+    if run.as_ref().is_some_and(|run| run.is_closed) {
+        return Ok(run_id);
+    }
     let observed = run.is_none().then(|| observe(tx, &run_id, transcript)).transpose()?;
     let mut tally = run.as_ref().and_then(|_| tx.get(&TALLIES, &run_id)).unwrap_or_default();
     let mut relatives = BTreeSet::new();
@@ -156,19 +161,19 @@ pub fn record_items(tx: &mut Tx, Intake { mut body, facts, mut landmarks, packed
 }
 
 /// The id of the Run that a transcript belongs to, and the Run unless it is new.
-fn locate(tx: &Tx, transcript: &Transcript) -> Result<(String, Option<RunState>)> {
+pub fn locate(view: &View, keys: &Keys, transcript: &Transcript) -> Result<(String, Option<RunState>)> {
     let source = transcript.source.as_ref().filter(|source| !source.runtime.is_empty() && !source.session.is_empty());
     let named = match (transcript.run_id.as_str(), source) {
         ("", _) => None,
-        (typed, None) => Some(find(tx, tx.keys, typed)?),
+        (typed, None) => Some(find(view, keys, typed)?),
         // If it was bound in another ledger, here it is an observed Run.
-        (id, Some(_)) => tx.get(&RUNS, id),
+        (id, Some(_)) => view.get(&RUNS, id),
     };
     if let Some(run) = named {
         return Ok((run.id().to_owned(), Some(run)));
     }
-    let run_id = intake::run_id(tx.keys, required(source, "run_id, nor a source with runtime and session")?);
-    Ok((run_id.clone(), tx.get(&RUNS, run_id)))
+    let run_id = intake::run_id(keys, required(source, "run_id, nor a source with runtime and session")?);
+    Ok((run_id.clone(), view.get(&RUNS, run_id)))
 }
 
 /// The binding of a Run that is first heard of afterwards.
@@ -253,6 +258,8 @@ fn record_result(tx: &mut Tx, run: &RunState, result: RunResult, origin: Outcome
         failure: failure_of(tx.keys, &result).map(|failure| Failure { time_us, ..failure }),
         ..origin
     };
+    let bare = RunResult { outcome: result.outcome, ending: result.ending, ..RunResult::default() };
+    let result = if run.is_closed { bare } else { result };
     tx.record_with(Fact::OutcomeRecorded(recorded), &Body { result: Some(result), ..Body::default() });
     watch::rules::follow(tx, &run.binding);
 }

@@ -25,8 +25,7 @@ impl Service {
     pub async fn ingest(&self, transcripts: Vec<Transcript>) -> Result<RecordTranscriptsResponse> {
         let sender = caller();
         let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
-        let prepare =
-            move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(&engine.keys, one)).collect());
+        let prepare = move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(engine, one)).collect());
         let intakes: Vec<_> = if is_small { prepare(&self.engine) } else { self.blocking(prepare).await }?;
         let rule = move |tx: &mut Tx| {
             let totals = |tx: &Tx| tx.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default();

@@ -54,6 +54,10 @@ pub struct RunState {
     /// The events whose bodies have its text, starting with its first.
     pub events: Vec<u64>,
     pub exposure: Exposure,
+    /// The event that last erased its text, or 0.
+    pub erased_at: u64,
+    /// It was erased on request, and takes no more text.
+    pub is_closed: bool,
 }
 
 impl RunState {
@@ -63,6 +67,11 @@ impl RunState {
 
     pub fn outcome(&self) -> Outcome {
         self.outcome.as_ref().map_or(Outcome::Unspecified, |(_, recorded)| recorded.outcome())
+    }
+
+    pub fn has_text(&self) -> bool {
+        let outcome = self.outcome.iter().map(|(event, _)| event);
+        self.events.last().into_iter().chain(outcome).any(|event| *event > self.erased_at)
     }
 
     /// Only these raise Signals or reach a drafter. The other Runs are arms of a test, or the drafter's own.
@@ -137,6 +146,7 @@ impl RunState {
             skills_used: names.into_iter().map(|name| self.version_of(name)).collect(),
             totals: Some(self.totals),
             usage: self.usage.clone(),
+            erased: self.erased_at != 0,
         }
     }
 

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use tianwen_ledger::index::Order;
 use tianwen_proto::{
     Result,
-    text::excerpt,
+    text::{ERASED, excerpt},
     v1::{Analysis, FailureClass, Signal, SignalDetail, Ticket},
 };
 use tianwen_transcript::failure::{self, TITLE_CHARS};
@@ -14,7 +14,7 @@ use super::{
     rate,
     view::{DOSSIERS, SIGNALS, signals_by_time},
 };
-use crate::{engine::Engine, runs::view::RUNS};
+use crate::{engine::Engine, erasure::view::is_body_erased, runs::view::RUNS};
 
 /// A note's wordings are the commonest among this many of its newest Signals.
 const SIGNALS_SAMPLED: usize = 100;
@@ -58,13 +58,18 @@ pub fn ticket(engine: &Engine, mut ticket: Ticket) -> Result<Ticket> {
                 [&oldest, &newest[0]].map(|signal| signal.failure.unwrap_or_default().time_us);
             rate::fill(view, &mut ticket, &dossier.fix_moves);
         }
-        Ok((newest, dossier))
+        let has_text = |signal: &Signal| !is_body_erased(view, signal.failure.unwrap_or_default().sequence);
+        let older = signals_by_time(view, ticket.id.clone(), Order::Descending).skip(sampled).take(SIGNALS_SAMPLED);
+        Ok((newest.into_iter().chain(older).filter(has_text).take(sampled).collect::<Vec<_>>(), dossier))
     })?;
     if let Some((analysis, sequence)) = dossier.analysis {
         ticket.analysis = Some(Analysis { text: engine.body(sequence)?.text, ..analysis });
     }
     if let Some(sequence) = dossier.cause {
         ticket.title = engine.body(sequence)?.text;
+    }
+    if ticket.title.is_empty() && newest.is_empty() && ticket.count > 0 {
+        ticket.title = ERASED.to_owned();
     }
     let Some(latest) = newest.first().filter(|_| ticket.title.is_empty()) else { return Ok(ticket) };
     if ticket.is_note() {

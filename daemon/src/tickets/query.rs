@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use tianwen_ledger::index::View;
 use tianwen_proto::{
     Result,
+    text::ERASED,
     v1::{
         FailureClass, GetInboxRequest, Inbox, ListNotesResponse, ListTicketsRequest, ListTicketsResponse, Page, Ticket,
         TicketStatus,
@@ -109,5 +110,8 @@ pub fn notes(engine: &Engine, scope: &str) -> Result<ListNotesResponse> {
         let (signals, more_signals) = newest(view, &lone, NOTES - notes.len());
         Ok(([notes, signals].concat(), more_tickets + more_signals))
     })?;
-    Ok(ListNotesResponse { notes: described(engine, notes)?, more })
+    let mut notes = described(engine, notes)?;
+    // They would all seem to say the same.
+    notes.retain(|note| note.title != ERASED);
+    Ok(ListNotesResponse { notes, more })
 }

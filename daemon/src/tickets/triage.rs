@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     engine::Tx,
+    erasure::view::is_body_erased,
     ids::{self, made, required},
     learning, runs,
 };
@@ -76,7 +77,7 @@ pub fn record_analysis(tx: &mut Tx, request: RecordAnalysisRequest) -> Result<Re
     let ticket = find(tx, &request.ticket_id)?;
     let text = required(Some(request.text.trim()).filter(|text| !text.is_empty()), "text")?;
     let author = learning::rules::author(request.author)?;
-    if tx.get(&DOSSIERS, &ticket.id).is_none_or(|dossier| dossier.analysis.is_none()) {
+    if tx.get(&DOSSIERS, &ticket.id).and_then(|dossier| dossier.analysis).is_none_or(|(_, at)| is_body_erased(tx, at)) {
         tx.record_with_text(Fact::TicketAnalyzed(TicketAnalyzed { ticket_id: ticket.id.clone(), author }), text);
     }
     made(&ticket.id)

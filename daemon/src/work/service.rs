@@ -75,8 +75,7 @@ impl Work for Service {
         let identity = self.identify(request.get_ref())?;
         let FinishRequest { run_id, items, result, context_digest, judgements, .. } = request.into_inner();
         let result = runs::intake::masked(ids::required(result, "result")?);
-        let items =
-            Intake::new(&self.engine.keys, Transcript { run_id: run_id.clone(), items, ..Transcript::default() });
+        let items = Intake::new(&self.engine, Transcript { run_id: run_id.clone(), items, ..Transcript::default() });
         let report = rules::Report { items, result, context_digest, judgements };
         self.write_as(identity, move |tx| rules::finish(tx, &run_id, report)).await
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tianwen_proto::{
     Client, Problem, Result,
-    text::{Word, short},
+    text::{ERASED, Word, short},
     v1::{
         ExplainRunRequest, FailureClass, ListSignalsRequest, ListTicketsRequest, Page, ProposalFault, Purpose,
         RecordAnalysisRequest, Ticket,
@@ -54,6 +54,9 @@ struct Explained {
 
 /// Records an analysis. The daemon keeps the first that a Ticket gets.
 pub async fn analyze(client: &Client, runtime: &Runtime, ticket: &Ticket) -> Result<()> {
+    if ticket.title == ERASED && ticket.class() != FailureClass::Analyzed {
+        return Err(Problem::refused("erased", format!("the text of the Runs of {} is erased", short(&ticket.id))));
+    }
     let (topic, prompt) =
         (format!("analysis {}", ticket.id), format!("{:#}", dossier::of_ticket(client, ticket).await?));
     let schema = &texts_schema(&["analysis"]);
@@ -106,7 +109,8 @@ pub async fn split(
     let mut page = Page::default();
     loop {
         let listed = client.list_signals(ListSignalsRequest { page: Some(page), ticket_id: ticket.id.clone() }).await?;
-        for run_id in listed.signals.into_iter().filter_map(|detail| Some(detail.signal?.run_id)) {
+        let readable = listed.signals.into_iter().filter(|detail| detail.text != ERASED);
+        for run_id in readable.filter_map(|detail| Some(detail.signal?.run_id)) {
             if split.calls == budget {
                 return Ok(split);
             }
@@ -149,7 +153,13 @@ async fn cause_of(
     ticket: &Ticket,
     run_id: &str,
 ) -> Result<(Answer, Result<String, ProposalFault>)> {
-    let known: Vec<_> = causes(client, ticket).await?.into_iter().take(CAUSES_SHOWN).map(|cause| cause.title).collect();
+    let known: Vec<_> = causes(client, ticket)
+        .await?
+        .into_iter()
+        .map(|cause| cause.title)
+        .filter(|title| title != ERASED)
+        .take(CAUSES_SHOWN)
+        .collect();
     let prompt = json!({ "known_causes": known, "run": dossier::of_run(client.get_run_detail(run_id).await?) });
     let (topic, prompt) = (format!("cause {run_id}"), format!("{prompt:#}"));
     let schema = &texts_schema(&["reasoning", "cause"]);

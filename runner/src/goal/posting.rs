@@ -41,17 +41,13 @@ pub struct Post {
 }
 
 impl Posting {
-    pub fn file(home: &Home, goal_id: &str, extension: &str) -> PathBuf {
-        home.path().join("goals").join(goal_id).with_extension(extension)
-    }
-
     pub fn load(home: &Home, goal_id: &str) -> Result<Option<Self>> {
-        let path = Self::file(home, goal_id, "json");
+        let path = home.goal_file(goal_id, "json");
         fs::read(&path).ok().map(|bytes| serde_json::from_slice(&bytes).or_broken(path.display())).transpose()
     }
 
     pub fn save(&self, home: &Home, goal_id: &str) -> Result<()> {
-        let (path, folder) = (Self::file(home, goal_id, "json"), home.path().join("goals"));
+        let (path, folder) = (home.goal_file(goal_id, "json"), home.path().join("goals"));
         home.create()?;
         let mut draft = fs::create_dir_all(&folder)
             .and_then(|()| tempfile::NamedTempFile::new_in(&folder))
@@ -63,7 +59,7 @@ impl Posting {
 
     /// Makes this process the Goal's one worker on this machine, unless another is. It is so until the file is dropped.
     pub fn claim(home: &Home, goal_id: &str) -> Result<Option<File>> {
-        let path = Self::file(home, goal_id, "lock");
+        let path = home.goal_file(goal_id, "lock");
         let file = File::create(&path).or_broken(path.display())?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),

@@ -264,7 +264,10 @@ impl<'a, O: Owner> Loop<'a, O> {
                 evaluation.verdict(),
                 (Verdict::Unspecified | Verdict::Pass, _) | (_, Reason::Outages | Reason::DidNotLoad)
             );
-            if can_go_on && !self.was_released(&evaluation.plan().candidate_version).await? {
+            let version = &evaluation.plan().candidate_version;
+            let is_erased =
+                async || self.client.get_version(version).await.is_err_and(|problem| problem.reason == "erased");
+            if can_go_on && !self.was_released(version).await? && !is_erased().await {
                 return Ok(Some(evaluation.plan().candidate_id.clone()));
             }
         }

@@ -3,10 +3,12 @@
 //! Masking errs toward hiding, since a leak cannot be taken back. Refusing a Skill errs the other way.
 
 mod named;
+mod personal;
 mod shapes;
 
 use std::{borrow::Cow, collections::BTreeMap, mem, ops::Range};
 
+pub use personal::Personal;
 use tianwen_proto::{
     limits::TEXT_BYTES,
     v1::{Item, Transcript, item::Content},

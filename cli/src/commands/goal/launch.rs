@@ -223,7 +223,7 @@ async fn go(context: &Context, client: &Client, goal_id: &str, posting: &Posting
     if asks && out::can_ask() {
         attend::work(context, client, goal_id, posting, Presence::UntilSettled).await?;
     }
-    spawn_worker(context, goal_id, &Posting::file(&context.home, goal_id, "log"))?;
+    spawn_worker(context, goal_id, &context.home.goal_file(goal_id, "log"))?;
     let detail = client.get_goal_detail(goal_id).await?;
     context.print(
         || view::json(&detail),
