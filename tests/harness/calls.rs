@@ -27,7 +27,7 @@ pub fn path(method: &MethodDescriptor) -> String {
 /// A request about the Skill `desk` of `scope`, with `id` wherever an id goes.
 pub fn filled(descriptor: MessageDescriptor, scope: &str, id: &str) -> DynamicMessage {
     let mut message = DynamicMessage::new(descriptor.clone());
-    for field in descriptor.fields().filter(|field| !field.is_map() && field.name() != "page") {
+    for field in descriptor.fields().filter(|field| !field.is_map() && !["page", "filter"].contains(&field.name())) {
         let value = match (field.kind(), field.name()) {
             (Kind::String, "idempotency_key") => Value::String(new_key()),
             (Kind::String, "scope") => Value::String(scope.into()),
