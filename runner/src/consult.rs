@@ -22,7 +22,8 @@ pub struct Question<'a> {
     /// Drafting or judging.
     pub purpose: Purpose,
     pub scope: &'a str,
-    /// What it is about, such as a Case's id. A runtime is asked once for each topic.
+    /// What it is about, such as a Case's id. A runtime is asked once for each topic, and the answer is erased with
+    /// any record that it names.
     pub topic: &'a str,
     pub system: &'a str,
     pub prompt: &'a str,

@@ -10,7 +10,7 @@ impl<O: Owner> Loop<'_, O> {
     pub(super) async fn compare(&mut self, base: &SkillFiles) -> Result<()> {
         let parent = base.version();
         match self.client.get_version(&parent).await {
-            Err(problem) if problem.fault == Fault::NotFound => {
+            Err(problem) if problem.fault == Fault::NotFound || problem.reason == "erased" => {
                 self.folder.propose(base.clone(), &self.summary.pointer.version).await?;
             }
             stored => _ = stored?,

@@ -47,7 +47,10 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
             // What it quotes of held-out tasks must not reach a drafter this way.
             if plan.seen_tasks.is_empty() {
                 let why = format!("rejected on tasks that you cannot see: {}", evaluation.verdict().1.word());
-                setbacks.push(Setback::new(&parent.files, &client.get_version(&plan.candidate_version).await?, why));
+                match client.get_version(&plan.candidate_version).await {
+                    Err(problem) if problem.reason == "erased" => {}
+                    files => setbacks.push(Setback::new(&parent.files, &files?, why)),
+                }
             }
         }
         let budget = within.setup.draft_runs();

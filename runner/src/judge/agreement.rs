@@ -52,16 +52,13 @@ impl Judge {
                 let rubric = if said.good || said.note.is_empty() { WITHOUT_A_NOTE } else { &said.note };
                 SuiteTask { expected: rubric.to_owned(), judged: true, ..turn.task() }
             } else {
-                client
-                    .get_protocol(&binding.protocol_id)
-                    .await?
-                    .tasks
-                    .into_iter()
-                    .nth(binding.task as usize)
-                    .unwrap_or_default()
+                match client.get_protocol(&binding.protocol_id).await {
+                    Err(problem) if problem.reason == "erased" => continue,
+                    protocol => protocol?.tasks.into_iter().nth(binding.task as usize).unwrap_or_default(),
+                }
             };
             let sheet = Sheet::new(&task, vec![Shown::of(turn.work)], false);
-            let judgement = match once(client, runtime, &skill.scope, &sheet, is_private).await {
+            let judgement = match once(client, runtime, &skill.scope, &sheet, &binding.run_id, is_private).await {
                 Err(problem) if problem.reason == "no-consent" => {
                     agreement.withheld += 1;
                     continue;

@@ -69,7 +69,7 @@ impl Judge {
             let task = SuiteTask { input, expected, judged: true, ..SuiteTask::default() };
             let shown = answers.iter().map(|text| Shown { text: (*text).to_owned(), ..Shown::default() }).collect();
             let sheet = Sheet::new(&task, shown, with_marks && answers.len() == 2);
-            let (run_id, judgement) = once(client, runtime, scope, &sheet, false).await?;
+            let (run_id, judgement) = once(client, runtime, scope, &sheet, "", false).await?;
             run_ids.push(run_id);
             let meets = |judgement: &Judgement| judgement.grades.iter().map(|grade| grade.meets_rubric).collect();
             Result::<Option<(Vec<_>, _)>>::Ok(judgement.map(|judgement| (meets(&judgement), judgement.better)))
@@ -101,10 +101,11 @@ pub(super) async fn once(
     runtime: &Runtime,
     scope: &str,
     sheet: &Sheet,
+    judged_run_id: &str,
     is_private: bool,
 ) -> Result<(String, Option<Judgement>)> {
     let (system, prompt, schema) = (&sheet.system(), &sheet.prompt(), &sheet.schema());
-    let topic = &format!("judge {}", blake3::hash(format!("{scope} {system} {prompt}").as_bytes()));
+    let topic = &format!("judge {judged_run_id} {}", blake3::hash(format!("{scope} {system} {prompt}").as_bytes()));
     let question = Question { purpose: Purpose::Judging, scope, topic, system, prompt, schema, is_private };
     let answer = consult(client, runtime, &question).await?;
     let verdict = answer.prose().ok().and_then(|text| sheet.verdict(&text));
