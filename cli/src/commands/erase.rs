@@ -116,8 +116,9 @@ fn remains(context: &Context, remnant: &Remnant) -> String {
         Kind::VersionDerived => format!("version {id} of {name} was released, and may draw on it"),
         Kind::Suite => {
             let project = context.project().ok().filter(|project| project.scope == skill.scope);
-            let path = project.and_then(|project| project.skills.get(name)?.suite.clone());
-            let place = path.map_or(format!("the suite file of {name}"), |path| path.display().to_string());
+            let suite = project.iter().filter_map(|project| project.skills.get(name)).flat_map(|skill| &skill.suite);
+            let paths: Vec<_> = suite.map(|path| path.display().to_string()).collect();
+            let place = if paths.is_empty() { format!("the suite file of {name}") } else { paths.join(" or ") };
             format!("{place} holds it: take it out, or the next `improve` stores it again")
         }
         Kind::GoalQuotes | Kind::Unspecified => format!("{id} quotes it: tianwen erase {id}"),
