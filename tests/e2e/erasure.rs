@@ -46,10 +46,9 @@ fn text_that_went_into_a_ticket_a_lesson_a_draft_and_a_suite_is_in_no_file_after
     let quoted = format!("refund order {MARKER} please");
     let model = Model::serve(|_| {
         let said = format!("As with {MARKER}.");
-        let instructions = format!("{BETTER}\n{said}");
         json!({
             "analysis": said, "reasoning": said, "cause": "skill", "claim": said, "applies_when": said,
-            "does_not_apply_when": said, "instructions": instructions,
+            "does_not_apply_when": said, "old_text": "", "new_text": format!("refund: billing\n{said}"),
         })
         .into()
     });
