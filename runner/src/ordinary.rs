@@ -26,7 +26,7 @@ use crate::{
     check::Check,
     folder::Folder,
     process::{self, CANNOT_EXECUTE, NOT_FOUND, TEMPORARY_FAILURE},
-    project::Project,
+    project::{Project, history_of},
     runtime::{item, message},
     skill,
 };
@@ -108,7 +108,9 @@ impl Errand {
         {
             items.extend((!text.trim().is_empty()).then(|| item(id, message(role, text.trim_end()))));
         }
-        let directory = std::env::current_dir().unwrap_or_default().display().to_string();
+        // By this the Run's git revision can be found later.
+        let directory = std::env::current_dir().ok().filter(|folder| history_of(folder).is_some());
+        let directory = directory.unwrap_or_default().display().to_string();
         let transcripts = vec![Transcript { run_id: run_id.clone(), directory, items, ..Transcript::default() }];
         client.record_transcripts(RecordTranscriptsRequest { transcripts }).await?;
 

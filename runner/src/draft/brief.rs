@@ -27,7 +27,7 @@ pub struct Brief {
     pub(super) counterevidence: Vec<Sample>,
     pub(super) setbacks: Vec<Setback>,
     /// It, or the draft that it builds on, has text of real work.
-    pub(super) is_private: bool,
+    pub(crate) is_private: bool,
 }
 
 /// One Run, as a drafter sees it.

@@ -44,8 +44,10 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
         for evaluation in within.evaluations().await?.iter().filter(|one| one.verdict().0 == Verdict::Reject) {
             let plan = evaluation.plan();
             rejected.push(plan.candidate_id.clone());
-            // What it quotes of held-out tasks must not reach a drafter this way.
-            if plan.seen_tasks.is_empty() {
+            // Neither held-out tasks nor, without consent, real work may reach a drafter this way.
+            let case_id = client.get_candidate(&plan.candidate_id).await?.case_id;
+            let is_private = !case_id.is_empty() && Brief::gather(client, None, &case_id).await?.is_private;
+            if plan.seen_tasks.is_empty() && (!is_private || within.setup.may_read_real_work(client).await?) {
                 let why = format!("rejected on tasks that you cannot see: {}", evaluation.verdict().1.word());
                 match client.get_version(&plan.candidate_version).await {
                     Err(problem) if problem.reason == "erased" => {}

@@ -9,7 +9,7 @@ use std::{
 
 use prost::Message;
 use serde_json::{Map, Value, json};
-use tianwen_ledger::{Entry, Lock, Log};
+use tianwen_ledger::{Entry, Error, Lock, Log};
 use tianwen_proto::{
     outline,
     v1::{
@@ -64,7 +64,11 @@ fn the_golden_ledger_opens_whole_and_gives_its_old_answers() {
     let reader = Log::open(Lock::take(&world.home().ledger()).unwrap()).unwrap().reader();
     // A field that this build no longer knows would be missing from what it writes back.
     for sequence in 1..=reader.head().sequence {
-        let (facts, body) = (reader.record(sequence).unwrap().facts, reader.body(sequence).unwrap());
+        let facts = reader.record(sequence).unwrap().facts;
+        let body = match reader.body(sequence) {
+            Err(Error::Erased(_)) => vec![],
+            body => body.unwrap(),
+        };
         assert_eq!(Event::decode(facts.as_slice()).unwrap().encoded_len(), facts.len(), "event {sequence}");
         assert_eq!(Body::decode(body.as_slice()).unwrap().encoded_len(), body.len(), "the body of event {sequence}");
     }
@@ -159,7 +163,11 @@ async fn write_the_golden_ledger() {
     ask(&format!("consent revoke {}", pick(&ask("consent grant --runtime model"), "id")));
     ask("token issue auditor --role reader");
     ask(&format!("token revoke {}", pick(&ask("token list"), "tokens/0/id")));
-    ask("policy --separate-approver yes");
+    ask("policy --separate-approver yes --mask-personal yes");
+    let erased = pick(&ask("run --check true -- echo private"), "run_id");
+    ask(&format!("erase {erased} --yes"));
+    ask("watch desk --canary 20");
+    ask("watch desk --keep");
     let run_id = pick(&world.json_with(1, &words("run --check false -- true")), "run_id");
     let result = Some(RunResult { outcome: Outcome::Met.into(), ..RunResult::default() });
     client.record_outcome(RecordOutcomeRequest { run_id, result, ..Default::default() }).await.unwrap();
@@ -181,6 +189,7 @@ async fn write_the_golden_ledger() {
         format!("ticket show {ticket}"),
         format!("runs show {run}"),
         format!("runs show {imported}"),
+        format!("runs show {erased}"),
         format!("goal show {goal}"),
         format!("audit bundle desk --version {version} --out bundle.json"),
     ];
