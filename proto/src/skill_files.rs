@@ -15,6 +15,12 @@ impl SkillRef {
     }
 }
 
+impl SuiteTask {
+    pub fn origin_run_id(&self) -> &str {
+        self.origin.split([',', ' ']).next().filter(|id| id.starts_with("run-")).unwrap_or_default()
+    }
+}
+
 impl Move {
     /// Where the move left the pointer.
     pub fn to(&self) -> Pointer {

@@ -133,9 +133,8 @@ fn ticket_from(world: &World, logs: &str) -> String {
     pick(&noted.collect::<Vec<_>>()[0], "ticket_id")
 }
 
-/// The walk-through of docs/judges.md.
-#[test]
-fn from_imported_transcripts_and_a_note_to_a_promoted_skill() {
+/// A project with no suite, two imported chats with a note on each, and a model that plays every part.
+fn noted_chats() -> (World, Model, String) {
     let model = Model::serve(|asked| match asked.last("system") {
         _ if judge::is_judging(asked) => judge::fair(asked).into(),
         system if system.starts_with("You write test tasks") => {
@@ -160,20 +159,51 @@ fn from_imported_transcripts_and_a_note_to_a_promoted_skill() {
     let logs = chat("1", &["hello", "greeting", "refund my broken kettle", "unsure"])
         + &chat("2", &["refund the second charge", "unsure"]);
     let ticket = ticket_from(&world, &logs);
-    let name = pick(&world.json(&["ticket", "show", &ticket]), "skill/name");
+    (world, model, ticket)
+}
 
+/// The walk-through of docs/judges.md.
+#[test]
+fn from_imported_transcripts_and_a_note_to_a_promoted_skill() {
+    let (world, model, ticket) = noted_chats();
     let propose = ["ticket", "tasks", &ticket, "--propose", "40", "--runtime", "default"];
     assert_eq!(pick(&world.json(&propose), "added replayed confirmed"), "2 2 0", "a person has to confirm");
     assert_eq!(pick(&world.json(&[&propose[..], &["--yes"]].concat()), "added confirmed"), "40 40");
     assert_eq!(model.asked().len(), 4);
 
-    let ran = world.run(&["--json", "improve", &name, "--yes"]).exits(0).says("agrees with your feedback on 2 of 2");
+    let ran = world.run(&["--json", "improve", "AGENTS", "--yes"]).exits(0).says("agrees with your feedback on 2 of 2");
     assert_eq!(pick(&ran.json(), "verdict promoted"), "pass true");
     assert_eq!(world.read("AGENTS.md"), "hello: greeting\nrefund: billing\n");
     let replayed = model.asked().into_iter().find(|asked| asked.last("user") == "refund my broken kettle").unwrap();
     assert_eq!((replayed.all("user").len(), replayed.last("assistant")), (2, "greeting".to_owned()));
     assert_eq!(world.json(&["ticket", "show", &ticket])["status"], "resolved");
+
+    for run in world.json(&["runs", "list", "--with-feedback"])["runs"].as_array().unwrap() {
+        world.json(&["feedback", &pick(run, "binding/run_id"), "--retract"]);
+    }
+    world.run(&["why", "AGENTS"]).says("leaves it no grounds");
+    world.run(&["improve", "AGENTS"]).exits(2).says("whose feedback was retracted");
     world.is_sound();
+}
+
+#[test]
+fn tasks_from_real_work_need_consent_and_go_with_their_run() {
+    let (world, model, ticket) = noted_chats();
+    world.json(&["ticket", "tasks", &ticket]);
+    assert_eq!(world.json_with(2, &["improve", "AGENTS", "--anyway"])["error"]["reason"], "no-consent");
+    assert!(model.asked().is_empty());
+
+    world.json(&["ticket", "tasks", &ticket, "--propose", "80", "--runtime", "default", "--yes"]);
+    assert_eq!(world.json_with(1, &["improve", "AGENTS"])["reason"], "not-authorized");
+    let kettle = world.json(&["runs", "list", "--purpose", "ordinary", "--text", "kettle"]);
+    let before = world.read("evals/AGENTS.tasks.jsonl");
+    world.run(&["erase", &pick(&kettle, "runs/0/binding/run_id"), "--yes"]).exits(0).says("Removed      41 tasks");
+    let after = world.read("evals/AGENTS.tasks.jsonl");
+    world.write("evals/AGENTS.tasks.jsonl", before);
+    world.run(&["improve", "AGENTS"]).exits(2).says("which is erased");
+    world.write("evals/AGENTS.tasks.jsonl", after);
+    assert_eq!(world.json(&["improve", "AGENTS", "--yes"])["promoted"], true);
+    assert_eq!(world.json(&["runs", "list", "--text", "kettle"])["runs"], json!([]));
 }
 
 #[test]
@@ -184,6 +214,11 @@ fn a_run_that_cannot_be_replayed_is_refused_before_any_spending() {
     let ticket = ticket_from(&world, &chat("1", &[&secret, "unsure"]));
     let tasks = ["ticket", "tasks", &ticket, "--skill", "desk", "--propose", "5", "--runtime", "model"];
     world.run(&tasks).exits(1).says("held a secret").says("can be replayed");
+    world.write("swe.json", include_str!("../../transcript/tests/logs/swe-agent.json"));
+    world.json(&["import", "swe.json"]);
+    let run = pick(&world.facts("items_recorded").pop().unwrap(), "run_id");
+    let ticket = pick(&world.json(&["feedback", &run, "--bad", "--note", "Too slow"]), "ticket_id");
+    world.run(&["ticket", "tasks", &ticket, "--skill", "desk"]).exits(1).says("revision is not known");
     assert!(model.asked().is_empty() && !world.path("evals").exists());
 }
 
@@ -207,5 +242,7 @@ fn a_task_gets_the_revision_that_was_checked_out_and_joins_the_users_suite() {
         format!("refund this real order Says billing {revision} {run}")
     );
     assert!(world.read("tianwen.toml").contains(r#"suite = ["suite.csv", "evals/desk.tasks.jsonl"]"#));
+    assert_eq!(world.json(&["ticket", "tasks", &ticket, "--rubric", "Is polite"])["added"], 1);
+    assert!(world.read("evals/desk.tasks.jsonl").contains(r"Says billing\nIs polite"));
     world.run(&["doctor"]).says("23 tasks");
 }

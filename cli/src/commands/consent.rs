@@ -82,6 +82,17 @@ pub fn flag(runtime: &Runtime, is_declared: bool) -> String {
     format!("--{} {}", if is_declared { "runtime" } else { "provider" }, label.split_once(':').unwrap_or_default().1)
 }
 
+/// Asks for each runtime that would be sent tasks which were made from real work. The loop refuses without it.
+pub async fn for_tasks(client: &Client, setup: &Setup) -> Result<()> {
+    let options = &setup.options;
+    for reader in setup.readers_of_real_tasks(client).await {
+        let names = [&options.runtime, &options.drafter, &options.judge];
+        let is_named = names.into_iter().flatten().any(|name| reader.label().ends_with(&format!(":{name}")));
+        obtain(client, &setup.skill.scope, &reader.recipient(), is_named).await?;
+    }
+    Ok(())
+}
+
 /// Settles whether the drafters may read real work, if that is what a Ticket is about. Without consent they draft from
 /// the suite's Runs alone. A command that will run unattended, and may be restarted by a machine, names nobody.
 pub async fn for_drafters(context: &Context, client: &Client, setup: &Setup, is_attended: bool) -> Result<()> {

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use chrono::Utc;
 use tianwen_proto::{
@@ -7,6 +7,7 @@ use tianwen_proto::{
     text::{count, short},
     v1::{EraseRequest, Erasure, Remnant, remnant::Kind},
 };
+use tianwen_runner::replay;
 
 use crate::{
     Answer,
@@ -77,6 +78,11 @@ impl Args {
             erasure = client.erase(EraseRequest { dry_run: false, ..request }).await?;
         }
         context.print(|| to_json(&erasure), || report(context, &erasure));
+        if !self.dry_run {
+            for (path, tasks) in replay::remove_erased(&client, &context.project()?).await? {
+                Stream::Err.line(&labelled("Removed", &format!("{} from {}", count(tasks, "task"), path.display())));
+            }
+        }
         Ok(true)
     }
 }
@@ -96,12 +102,12 @@ fn report(context: &Context, erasure: &Erasure) -> String {
     };
     let derived: Vec<_> = erasure.derived.iter().map(|(kind, number)| count(number, &noun(kind))).collect();
     let cancelled: Vec<_> = erasure.cancelled_goal_ids.iter().map(|id| short(id)).collect();
-    let remnants: String = erasure.remnants.iter().map(|remnant| remains(context, remnant) + "\n").collect();
+    let remnants: BTreeSet<_> = erasure.remnants.iter().map(|remnant| remains(context, remnant) + "\n").collect();
     let lines = [
         (if erasure.id.is_empty() { "Would erase" } else { "Erased" }, count(erasure.runs, "Run")),
         ("Derived", derived.join(", ")),
         ("Cancels", cancelled.join(", ")),
-        ("Remains", remnants),
+        ("Remains", remnants.into_iter().collect()),
         ("Not reached", "source logs, workspaces, exports, backups, and what was sent to a model".to_owned()),
         ("Recorded", short(&erasure.id).to_owned()),
     ];
@@ -119,7 +125,7 @@ fn remains(context: &Context, remnant: &Remnant) -> String {
             let suite = project.iter().filter_map(|project| project.skills.get(name)).flat_map(|skill| &skill.suite);
             let paths: Vec<_> = suite.map(|path| path.display().to_string()).collect();
             let place = if paths.is_empty() { format!("the suite file of {name}") } else { paths.join(" or ") };
-            format!("{place} holds it: take it out, or the next `improve` stores it again")
+            format!("{place} held it: see that it is out, or the next `improve` stores it again")
         }
         Kind::GoalQuotes | Kind::Unspecified => format!("{id} quotes it: tianwen erase {id}"),
     }

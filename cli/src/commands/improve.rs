@@ -115,6 +115,7 @@ impl Args {
         let show_tasks = self.show_tasks;
         let setup = Self { is_attended: true, ..self }.set_up(context, until, resume_only).await?;
         let client = context.client().await?;
+        super::consent::for_tasks(&client, &setup).await?;
         if until > Step::Discover {
             super::consent::for_drafters(context, &client, &setup, true).await?;
         }

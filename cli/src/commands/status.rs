@@ -6,8 +6,8 @@ use tianwen_proto::{
     json::to_json,
     text::{Word, count, short},
     v1::{
-        Candidate, Evaluation, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, Reason, SkillRef, Stage,
-        TicketStatus, Verdict, Watch, WatchState,
+        Candidate, Evaluation, EvaluationPlan, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, Reason, SkillRef,
+        Stage, TicketStatus, Verdict, Watch, WatchState,
     },
 };
 use tianwen_runner::{
@@ -103,9 +103,13 @@ async fn standing(client: &Client, project: Option<&Project>, pointer: Pointer) 
         },
     };
     let (moves, watch) = (client.moves(&skill).await?, client.get_watch(&skill).await?);
-    let newest = evaluations.into_iter().rfind(|one| one.plan().parent_version == pointer.version);
+    let is_for_release =
+        |plan: &EvaluationPlan| plan.parent_version == pointer.version && !plan.candidate_id.is_empty();
+    let newest = evaluations.into_iter().rfind(|one| is_for_release(one.plan()));
     if let Some(newest) =
         newest.filter(|one| next.is_empty() && moves.iter().all(|moved| moved.evaluation_id != one.plan().id))
+        // An erased draft can go no further.
+        && client.get_version(&newest.plan().candidate_version).await.is_ok()
     {
         let candidate = short(&newest.plan().candidate_id);
         next = match (newest.verdict().0, newest.standing(Stage::Shadow).verdict()) {

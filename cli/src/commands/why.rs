@@ -4,7 +4,7 @@ use tianwen_proto::{
     text::{Word, count, excerpt, short},
     v1::{
         AuthorizationKind, Candidate, Case, EvaluationReport, ListSignalsRequest, Protocol, ReleaseReceipt, SkillRef,
-        Split, Stage, author,
+        Split, Stage, author, skill_history::Entry,
     },
 };
 
@@ -59,7 +59,7 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
                 "Move",
                 format!(
                     "{kind} to revision {revision}{from}, by {} on {}{reason}",
-                    if moved.canary_id.is_empty() { &entry.actor } else { "the canary" },
+                    mover(entry),
                     out::time(entry.time_us)
                 ),
             ));
@@ -90,6 +90,10 @@ pub async fn explain(client: &Client, skill: &SkillRef) -> Result<String> {
         lines.extend(origin(client, &receipt, case).await?);
     }
     Ok(lines.iter().map(|(label, text)| labelled(label, text) + "\n").collect())
+}
+
+pub fn mover(entry: &Entry) -> &str {
+    if entry.r#move.as_ref().is_some_and(|moved| !moved.canary_id.is_empty()) { "the canary" } else { &entry.actor }
 }
 
 pub fn proof(report: &EvaluationReport, protocol: &Protocol) -> [(&'static str, String); 3] {

@@ -27,6 +27,7 @@ use crate::{
         self,
         view::{SIGNALS, signal_id},
     },
+    watch::view::RETRACTED,
 };
 
 /// The most Runs of each sort that a Case gathers.
@@ -56,6 +57,7 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         )));
     }
     let five_tasks = if package.five_task { five_tasks(&package.tasks)? } else { vec![] };
+    let origin_run_ids = origins(tx, &skill.scope, &package.tasks)?;
     let digests = digests(tx.keys, &package);
     let parts: Vec<_> = [&skill.scope, &skill.name].into_iter().chain(digests.values()).collect();
     let id = ids::derive("protocol", &parts);
@@ -78,10 +80,8 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
         }
     }
     let is_scripted = package.evidence_class() == EvidenceClass::Scripted;
-    let is_replay = |task: &SuiteTask| tx.get(&RUNS, &task.origin).is_some_and(|run| run.binding.scope == skill.scope);
-    let origins = (0..).zip(&package.tasks).filter(|(_, task)| is_replay(task));
     let protocol = Protocol {
-        origin_run_ids: origins.map(|(at, task)| (at, task.origin.clone())).collect(),
+        origin_run_ids,
         id: id.clone(),
         skill: Some(skill),
         digests,
@@ -109,6 +109,22 @@ pub fn freeze(tx: &mut Tx, request: FreezeProtocolRequest) -> Result<Receipt> {
     }
     tx.record_with(Fact::ProtocolFrozen(protocol), &Body { package: Some(package), ..Body::default() });
     made(&id)
+}
+
+/// The Runs that tasks were made from. What was erased or taken back must not come in again as a task.
+fn origins(view: &View, scope: &str, tasks: &[SuiteTask]) -> Result<BTreeMap<u32, String>> {
+    let known = (0..).zip(tasks).filter_map(|(at, task)| Some((at, view.get(&RUNS, task.origin_run_id())?)));
+    let standing = |(at, run): (u32, RunState)| {
+        let why = match () {
+            () if run.erased_at != 0 => "which is erased",
+            () if run.feedback == 0 && view.get(&RETRACTED, run.id()).is_some() => "whose feedback was retracted",
+            () => return Ok((at, run.binding.run_id)),
+        };
+        Err(Problem::input(format!("the suite has tasks that were made from {}, {why}", short(run.id())))
+            .reason("origin-withdrawn")
+            .hint("delete the rows that have it as their `origin`"))
+    };
+    known.filter(|(_, run)| run.binding.scope == scope).map(standing).collect()
 }
 
 /// The gate tasks of the preset, in the order of their kinds.
@@ -261,7 +277,11 @@ pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest, flags: Vec<Flag>) 
         return Err(Problem::input(format!("the Candidate is unchanged: it equals its parent, {}", short(&version)))
             .reason("unchanged"));
     }
-    let id = ids::derive("candidate", &[&skill.scope, &skill.name, &parent_version, &version]);
+    let mut id = ids::derive("candidate", &[&skill.scope, &skill.name, &parent_version, &version]);
+    // The same words may be arrived at again, on other grounds than the erased ones.
+    while tx.get(&CANDIDATES, &id).is_some_and(|old| erasure::view::is_erased(tx, &old.case_id)) {
+        id = ids::derive("candidate", &[id]);
+    }
     if tx.get(&CANDIDATES, &id).is_some() {
         return made(&id);
     }

@@ -25,12 +25,12 @@ impl<O: Owner> Loop<'_, O> {
             outlook => outlook?,
         };
         let (discovery, safety) = (setup.count(Split::Discovery), 2 * setup.count(Split::Safety));
-        let (least_drafting, most_drafting) = match question {
-            Question::Prune => {
+        let (least_drafting, most_drafting) = match setup.options.cheaper {
+            true => {
                 let rules = prune::rules(self.client.get_version(&self.summary.pointer.version).await?.instructions());
                 (rules.len(), rules.len() * discovery)
             }
-            _ => (setup.writers().count(), setup.writers().count() * ROUNDS + setup.draft_runs()),
+            false => (setup.writers().count(), setup.writers().count() * ROUNDS + setup.draft_runs()),
         };
         let trials = setup.config.trials.max(1) as usize;
         let pairs = |pairs: u32| pairs as usize * trials * (2 + usize::from(setup.judge.is_some()));

@@ -29,6 +29,7 @@ pub use self::{
     setup::{Options, Question, Setup},
 };
 use crate::{
+    consent,
     folder::{Folder, State},
     judge::Judge,
     worker::Worker,
@@ -190,9 +191,7 @@ impl<'a, O: Owner> Loop<'a, O> {
         }
         let candidate = match chosen {
             Some(id) => self.client.get_candidate(&id).await?,
-            None if *question == Question::Prune => {
-                self.unless_rolled_back(self.prune(self.discover().await?).await?).await?
-            }
+            None if self.terms.1 => self.unless_rolled_back(self.prune(self.discover().await?).await?).await?,
             None => {
                 self.setup.ensure_drafters_are_reachable().await?;
                 let parent_met = self.discover().await?;
@@ -218,6 +217,9 @@ impl<'a, O: Owner> Loop<'a, O> {
     }
 
     async fn freeze(&mut self) -> Result<()> {
+        for reader in self.setup.readers_of_real_tasks(self.client).await {
+            consent::ensure(self.client, &self.setup.skill.scope, &reader.recipient()).await?;
+        }
         let (skill, package, replace) =
             (Some(self.setup.skill.clone()), Some(self.setup.package()), self.setup.options.new_protocol);
         self.protocol_id = self

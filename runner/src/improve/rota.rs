@@ -15,6 +15,7 @@ use crate::{
     consent,
     draft::Drafter,
     folder::{Folder, State},
+    judge::Judge,
     runtime::Runtime,
 };
 
@@ -55,6 +56,21 @@ impl Setup {
             }
         }
         Ok(true)
+    }
+
+    /// Who would be sent the suite's tasks that were made from real work. The user's own command needs no consent.
+    pub async fn readers_of_real_tasks(&self, client: &Client) -> Vec<&Runtime> {
+        let origins: HashSet<_> =
+            self.suite.tasks.iter().map(|task| task.spec.origin_run_id()).filter(|id| !id.is_empty()).collect();
+        if !futures::future::join_all(origins.into_iter().map(|id| client.get_run(id))).await.iter().any(Result::is_ok)
+        {
+            return vec![];
+        }
+        let agents =
+            self.rival.iter().chain([&self.runtime]).filter(|agent| agent.is_model() || agent.shows_evidence());
+        let judge =
+            self.judge.iter().filter_map(|judge| if let Judge::Runtime(judge) = judge { Some(&**judge) } else { None });
+        agents.chain(judge).chain(self.writers()).collect()
     }
 
     /// Keeps the loop to one Ticket, and to what is left of the day's budget.

@@ -6,14 +6,14 @@ mod turn;
 
 use std::path::Path;
 
-pub use file::add;
+pub use file::{add, remove_erased};
 pub use propose::propose;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result, all_pages,
     text::Word,
-    v1::{FailureClass, ListSignalsRequest, RunDetail, SignalDetail, TaskKind, Ticket},
+    v1::{Binding, FailureClass, ListSignalsRequest, RunDetail, SignalDetail, TaskKind, Ticket},
 };
 use tianwen_transcript::mask::MASK;
 pub use turn::Turn;
@@ -21,6 +21,8 @@ pub use turn::Turn;
 use crate::{git, project::Project};
 
 const MOST_RUNS: usize = 50;
+/// Sources whose tools are a service's own, and need no folder.
+const BRING_OWN_TOOLS: [&str; 2] = ["chat", "otlp"];
 
 /// A task, with the columns of a suite.
 #[derive(Clone, Default, Serialize)]
@@ -32,7 +34,7 @@ pub struct Row {
     pub history: Vec<Value>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub revision: String,
-    /// The Run that it replays, or the model that proposed it.
+    /// The Run that it was made from, and the model that proposed it, if one did.
     pub origin: String,
 }
 
@@ -73,7 +75,8 @@ pub async fn tasks_of(
 
 fn replay(project: &Project, detail: &RunDetail, failure: &str) -> Result<Row, &'static str> {
     let (run, transcript) = (detail.run.clone().unwrap_or_default(), detail.transcript.clone().unwrap_or_default());
-    if run.binding.is_some_and(|binding| !binding.protocol_id.is_empty()) {
+    let Binding { protocol_id, runtime, .. } = run.binding.unwrap_or_default();
+    if !protocol_id.is_empty() {
         return Err("it ran a task of a suite already");
     }
     let turn = Turn::before(&transcript.items, failure).ok_or("it has no recorded request that the agent worked on")?;
@@ -91,7 +94,7 @@ fn replay(project: &Project, detail: &RunDetail, failure: &str) -> Result<Row, &
         .or_else(|| git::checked_out(folder?, Some(turn.time_us).filter(|time| *time != 0).unwrap_or(run.started_us)));
     let revision = match revision.filter(|revision| git::tree_at(&project.root, revision).is_ok()) {
         Some(revision) => revision,
-        None if folder.is_some() && turn.has_calls() => {
+        None if turn.has_calls() && (!transcript.directory.is_empty() || !BRING_OWN_TOOLS.contains(&&*runtime)) => {
             return Err("it worked on files, and their git revision is not known here");
         }
         None => String::new(),

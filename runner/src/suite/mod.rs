@@ -65,6 +65,10 @@ impl Suite {
                 let message = format!("{} is inside the Skill, where the agent reads the answers", path.display());
                 return Err(Problem::input(message).hint("move the suite out of the Skill's folder"));
             }
+            // An erasure may have left a file of tasks from real work empty.
+            if skill.suite.len() > 1 && path.metadata().is_ok_and(|file| file.len() == 0) {
+                continue;
+            }
             let mapped = if path == first { &skill.columns } else { &Columns::new() };
             let mut reader = row::Reader::open(path, mapped, skill.check.clone().unwrap_or_default())?;
             for row in std::mem::take(&mut reader.table.rows) {

@@ -89,8 +89,10 @@ impl<'a> Props<'a> {
     fn folder(&mut self, name: String) -> Result<PathBuf> {
         let folder = crate::project::real(&self.project.root.join(&name));
         let suites = self.project.skills.values().flat_map(|skill| &skill.suite);
-        if !folder.is_dir() || suites.into_iter().any(|suite| suite.starts_with(&folder)) {
-            return Err(Problem::input(format!("`{name}` is no folder, or it holds a suite"))
+        let is_missing = !folder.is_dir() || !folder.starts_with(&self.project.root);
+        if is_missing || suites.into_iter().any(|suite| suite.starts_with(&folder)) {
+            let why = if is_missing { "is no folder of the project" } else { "holds a suite" };
+            return Err(Problem::input(format!("`{name}` {why}"))
                 .hint("name a folder of the task's own, from the project's folder"));
         }
         let digest = || {

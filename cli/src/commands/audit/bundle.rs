@@ -111,7 +111,9 @@ fn explain(found: &BundleCheck) -> String {
     ];
     lines.extend(authorization.map(|given| ("Approval", format!("{}: {}", short(&given.id), given.kind().word()))));
     match report.zip(protocol) {
-        Some((report, protocol)) => lines.extend(why::proof(&report, &protocol)),
+        Some((report, protocol)) => {
+            lines.extend(why::proof(&report, &protocol).into_iter().chain(show::evaluation::terms(&report)))
+        }
         None => lines.push(("Evaluation", format!("none: it came by {}", release.kind().word()))),
     }
     lines.extend(
@@ -130,5 +132,9 @@ fn explain(found: &BundleCheck) -> String {
 
 fn moved(entry: &Entry) -> [String; 3] {
     let moved = entry.r#move.clone().unwrap_or_default();
-    [show::version(&moved.to()), moved.kind().word(), format!("by {} on {}", entry.actor, out::time(entry.time_us))]
+    [
+        show::version(&moved.to()),
+        moved.kind().word(),
+        format!("by {} on {}", why::mover(entry), out::time(entry.time_us)),
+    ]
 }

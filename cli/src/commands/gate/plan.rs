@@ -86,6 +86,7 @@ impl Args {
             },
             || {
                 let percent = |share: f64| format!("{:.0}%", share * 100.0);
+                let assumed = if self.noise.or(known.noise).is_none() { " (assumed)" } else { "" };
                 let claim = self.no_worse.map_or("better".to_owned(), |margin| format!("no worse by {} points", margin * 100.0));
                 let limit = if chance < WANTED_CHANCE { "; more tasks add little, since the noise often rejects it first" } else { "" };
                 let spending = match cost {
@@ -94,7 +95,7 @@ impl Args {
                     None => "unknown until a Run with this Skill has reported its tokens".to_owned(),
                 };
                 let lines = [
-                    Some(("Question", format!("{claim}, for a true gain of {:.0} points; noise {}, evidence {threshold}", gain * 100.0, percent(noise)))),
+                    Some(("Question", format!("{claim}, for a true gain of {:.0} points; noise {}{assumed}, evidence {threshold}", gain * 100.0, percent(noise)))),
                     Some(("Tasks", format!("{tasks} at the gate, or a suite of {suite}, pass it {} of the time{limit}", percent(chance)))),
                     known.gate_tasks.zip(chance_now).map(|(tasks, chance)| {
                         ("Your suite", format!("its {} pass it {} of the time", count(tasks, "gate task"), percent(chance)))

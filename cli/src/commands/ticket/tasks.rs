@@ -1,7 +1,7 @@
 use serde_json::json;
 use tianwen_proto::{
     Client, Problem,
-    text::{count, short},
+    text::{count, excerpt, short},
 };
 use tianwen_runner::{fix, replay};
 
@@ -40,6 +40,7 @@ impl Args {
         let (mut rows, refused) = replay::tasks_of(client, &project, &ticket, self.rubric.as_deref()).await?;
         let tell = |label: &str, text: &str| Stream::Err.line(&labelled(label, text));
         refused.iter().for_each(|one| tell("Refused", &format!("{}: {}", short(&one.run_id), one.why)));
+        rows.iter().for_each(|row| tell("Replays", &format!("{}: {}", short(&row.origin), excerpt(&row.input, 90))));
         if rows.is_empty() {
             return Err(Problem::refused("not-replayable", format!("no Run of {} can be replayed", short(&ticket.id)))
                 .hint(format!(
