@@ -40,7 +40,10 @@ fn hits(text: &str) -> Vec<Hit> {
         return hits;
     }
     shapes::find(text, &mut hits);
-    named::find(text, &mut hits);
+    // A lone name, such as an attribute's, has no value after it.
+    if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+        named::find(text, &mut hits);
+    }
     hits.sort_by_key(|hit| hit.range.start);
     hits
 }

@@ -23,13 +23,17 @@ enum Name {
 }
 
 pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
-    let endings = re!(r"(?i-u)key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur|mys");
+    // In every letter case they would be too many for a search that takes many bytes at a time.
+    let (endings, lower_case) = (re!("key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur|mys"), text.to_ascii_lowercase());
     let mut from = 0;
-    while let Some(found) = endings.find_at(text, from) {
+    while let Some(found) = endings.find_at(&lower_case, from) {
         let end = found.end() + text.as_bytes()[found.end()..].iter().take_while(|byte| in_name(**byte)).count();
         let range = secret_after(text, found.start(), end);
         from = range.as_ref().map_or(end, |range| range.end);
         hits.extend(range.map(|range| Hit { range, kind: "credential", shaped: false }));
+    }
+    if text.is_ascii() {
+        return;
     }
     let in_chinese =
         re!(r"(?:密码|密钥|口令)[ :：=是为]{1,3}([A-Za-z0-9][A-Za-z0-9!#$%*+._@-]{5,})").captures_iter(text);

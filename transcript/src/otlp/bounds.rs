@@ -1,6 +1,8 @@
 //! Refuses a request of too many parts before it is decoded. Two bytes on the wire can take hundreds in memory, so a
 //! limit on bytes alone bounds little.
 
+use std::ops::Range;
+
 use prost::encoding::{WireType, decode_key, decode_varint};
 use tianwen_proto::{Problem, Result};
 
@@ -13,12 +15,13 @@ const SPAN_DEPTH: usize = 2;
 const DEPTH: usize = 128;
 
 pub(super) fn check_protobuf(request: &[u8]) -> Result<()> {
-    if request.len() / 2 * SPAN_PARTS <= PARTS {
-        return Ok(());
-    }
-    let mut parts = 0;
-    count(request, 0, &mut parts);
-    check(parts)
+    let parts_above = |floor| {
+        let mut parts = 0;
+        count(request, 0..floor, &mut parts);
+        parts
+    };
+    // A part takes two bytes, so the insides of most requests' spans need no count.
+    check(parts_above(SPAN_DEPTH + 1) + request.len() / 2).or_else(|_| check(parts_above(DEPTH)))
 }
 
 pub(super) fn check_json(request: &[u8]) -> Result<()> {
@@ -33,8 +36,8 @@ fn check(parts: usize) -> Result<()> {
 }
 
 /// Needs no schema: a text that happens to read as a message only counts for a little more than it is.
-fn count(mut bytes: &[u8], depth: usize, parts: &mut usize) -> Option<()> {
-    while !bytes.is_empty() && *parts <= PARTS && depth < DEPTH {
+fn count(mut bytes: &[u8], depths: Range<usize>, parts: &mut usize) -> Option<()> {
+    while !bytes.is_empty() && *parts <= PARTS && !depths.is_empty() {
         let wire = decode_key(&mut bytes).ok()?.1;
         let length = match wire {
             WireType::Varint => decode_varint(&mut bytes).ok().map(|_| 0)?,
@@ -45,8 +48,8 @@ fn count(mut bytes: &[u8], depth: usize, parts: &mut usize) -> Option<()> {
         };
         let field = bytes.split_off(..length)?;
         if wire == WireType::LengthDelimited {
-            *parts += if depth <= SPAN_DEPTH { SPAN_PARTS } else { 1 };
-            count(field, depth + 1, parts);
+            *parts += if depths.start <= SPAN_DEPTH { SPAN_PARTS } else { 1 };
+            count(field, depths.start + 1..depths.end, parts);
         }
     }
     Some(())
