@@ -114,10 +114,12 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
                 let mends = failed.is_empty() || failed.iter().any(|task| draft.met(*task) == Some(true));
                 let why = if mends { "it did no better on the whole" } else { "it mended none of its failures" };
                 let setback = Setback::new(&self.pool[base].files, &draft.files, why.to_owned());
-                if !mends {
+                if mends {
+                    has_gained = self.challenge(draft).await?;
+                } else {
                     self.tell(&draft, format!("mended none of {}", count(failed.len(), "failure")));
+                    self.pool.push(draft);
                 }
-                has_gained = mends && self.challenge(draft).await?;
                 self.setbacks.extend((!has_gained && !self.setbacks.contains(&setback)).then_some(setback));
             }
             in_vain = if has_gained { 0 } else { in_vain + 1 };
