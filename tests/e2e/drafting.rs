@@ -148,6 +148,21 @@ fn rounds_of_small_edits_build_on_each_other_and_learn_from_a_miss() {
 }
 
 #[test]
+fn a_draft_is_not_dropped_for_the_failures_that_it_quotes() {
+    // Its examples mend every refund and cost every other greeting, which is a gain.
+    let model = Model::serve(|asked| {
+        let is_confused = asked.last("system").contains("Worked") && asked.last("user").ends_with("odd");
+        if is_confused { "unsure".to_owned() } else { desk::follow(asked) }.into()
+    });
+    let world = World::desk_on(&model);
+    let greeting =
+        |n: usize| format!("h{n},hello number {n} to the desk {},greeting,discovery,,\n", ["even", "odd"][n % 2]);
+    let discovery = desk::tasks(40, "discovery", "refund", "billing") + &(0..30).map(greeting).collect::<String>();
+    world.suite(&(discovery + &desk::tasks(12, "gate", "refund", "billing")));
+    world.json(&["draft", "desk"]);
+}
+
+#[test]
 fn the_budget_and_the_size_limit_hold() {
     let drafter = Model::serve(one_rule_at_a_time);
     let world = desk_with(&drafter);

@@ -125,7 +125,7 @@ fn remains(context: &Context, remnant: &Remnant) -> String {
             let suite = project.iter().filter_map(|project| project.skills.get(name)).flat_map(|skill| &skill.suite);
             let paths: Vec<_> = suite.map(|path| path.display().to_string()).collect();
             let place = if paths.is_empty() { format!("the suite file of {name}") } else { paths.join(" or ") };
-            format!("{place} held it: see that it is out, or the next `improve` stores it again")
+            format!("{place} holds it: take it out, or the next `improve` stores it again")
         }
         Kind::GoalQuotes | Kind::Unspecified => format!("{id} quotes it: tianwen erase {id}"),
     }

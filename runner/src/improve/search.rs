@@ -199,6 +199,8 @@ impl<'l, 'a, O: Owner> Search<'l, 'a, O> {
         if tasks.iter().all(|task| holder.met(*task) == Some(true)) {
             tasks = all;
         }
+        // Drafts are made of the first failures, which leaves the first tasks to the holder's successes.
+        tasks.reverse();
         let is_clear = |lead: i32| lead.abs() >= CLEAR_LEAD;
         let score = self.within.duel([&mut draft, holder], &tasks, is_clear, &mut self.budget).await?;
         // Each Evaluation raises the bar for the next, so a draft that shows nothing here is not worth one.
