@@ -31,7 +31,7 @@ pub fn with_margin(better: Gate, margin: f64) -> Result<Gate> {
 /// With a margin, the stake that grows fastest for an equal Candidate that loses as often as this one has.
 fn stake(gate: Gate, so_far: &Standing) -> f64 {
     const USUAL_VARIANCE: f64 = 0.15;
-    const USUAL_WEIGHT: f64 = 10.0;
+    const USUAL_WEIGHT: f64 = 40.0;
     let variance = (USUAL_VARIANCE * USUAL_WEIGHT + 2.0 * so_far.lost) / (USUAL_WEIGHT + f64::from(so_far.pairs));
     match gate.margin {
         0.0 => gate.stake,
@@ -266,7 +266,7 @@ mod tests {
             }
             (game.verdict(tasks).unwrap().1, pairs.len(), gain(game.gate, &pairs).lower > -0.05)
         };
-        assert_eq!(end(Outcome::Met, 500), (Reason::NoWorse, 74, true));
+        assert_eq!(end(Outcome::Met, 500), (Reason::NoWorse, 89, true));
         assert_eq!(end(Outcome::NotMet, 500), (Reason::Worse, 7, false));
         assert_eq!(end(Outcome::NotMet, 6), (Reason::OutOfTasks, 6, false));
     }
