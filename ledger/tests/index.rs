@@ -19,6 +19,9 @@ fn filled(dir: &Path) {
     view.put(&NUMBERS, "key", &5);
     index.commit(view.finish().unwrap(), (9, [1; 32]));
     index.flush().unwrap();
+    drop(index);
+    // sled's own threads hold its lock a little longer.
+    fs::File::open(dir.join("db")).unwrap().lock().unwrap();
 }
 
 #[test]
