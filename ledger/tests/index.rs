@@ -19,8 +19,12 @@ fn filled(dir: &Path) {
     view.put(&NUMBERS, "key", &5);
     index.commit(view.finish().unwrap(), (9, [1; 32]));
     index.flush().unwrap();
+    close(index, dir);
+}
+
+/// sled's own threads hold its lock a little longer.
+fn close(index: Index, dir: &Path) {
     drop(index);
-    // sled's own threads hold its lock a little longer.
     fs::File::open(dir.join("db")).unwrap().lock().unwrap();
 }
 
@@ -102,6 +106,6 @@ fn a_fill_in_bulk_reads_back_what_it_has_flushed_meanwhile() {
         index.in_bulk(fill).unwrap();
     }
     assert!(index.view().scan(&NUMBERS, ()).eq(0..3_010));
-    drop(index);
+    close(index, dir.path());
     assert!(open(dir.path(), "one").reached().0 > 1_000);
 }
