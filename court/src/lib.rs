@@ -1,0 +1,1 @@
+//! The court: workflows of governed Runs, and the roles that play them.
