@@ -14,6 +14,7 @@ use crate::{
     access::caller,
     audit::Notary,
     engine::{Engine, Tx},
+    memory::Terms,
     otlp::Notices,
     work::Attendance,
 };
@@ -27,6 +28,7 @@ pub struct Service {
     pub notices: Arc<Notices>,
     pub notary: Arc<Notary>,
     pub status: Arc<DaemonStatus>,
+    pub terms: Arc<Terms>,
 }
 
 /// What every write request starts with.
@@ -39,7 +41,8 @@ struct Keyed {
 impl Service {
     pub fn new(engine: Arc<Engine>, home: &Home, status: DaemonStatus) -> Result<Self> {
         let notary = Notary::open(&engine, home)?;
-        Ok(Self { engine, notary, attendance: Arc::default(), notices: Arc::default(), status: Arc::new(status) })
+        let (attendance, notices, terms) = Default::default();
+        Ok(Self { engine, notary, attendance, notices, terms, status: Arc::new(status) })
     }
 
     pub async fn write<R: Message + Name + 'static>(

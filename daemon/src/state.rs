@@ -15,7 +15,7 @@ use tianwen_proto::{
 use crate::{access, consent, erasure, evaluation, goals, learning, release, runs, tickets, watch, work};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
 
 /// By the idempotency key's digest: the content's digest, and the first answer.
 pub const REQUESTS: Table<(Vec<u8>, Receipt)> = Table::new(1);
@@ -52,6 +52,8 @@ pub fn apply(view: &mut View, record: &Record) {
     goals::view::apply(view, fact, at);
     watch::view::apply(view, fact, at);
     consent::apply(view, fact);
+    crate::memory::view::apply(view, fact, at);
+    crate::pastimes::apply(view, fact, at);
     erasure::view::apply(view, fact, at);
     if let Some(request) = &event.request {
         remember(view, request);

@@ -6,6 +6,7 @@ pub mod goal;
 mod home;
 pub mod json;
 pub mod limits;
+pub mod memory;
 pub mod outline;
 mod problem;
 mod rank;

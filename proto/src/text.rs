@@ -92,6 +92,7 @@ words!(
     v1::Flag,
     v1::GoalStatus,
     v1::Hold,
+    v1::MemoryType,
     v1::MoveKind,
     v1::Outcome,
     v1::Probe,
@@ -104,6 +105,7 @@ words!(
     v1::TaskStatus,
     v1::TaskType,
     v1::TicketStatus,
+    v1::Tier,
     v1::TokenRole,
     v1::Verdict,
     v1::WatchState

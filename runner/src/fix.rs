@@ -3,10 +3,12 @@
 //! Instruction files are edited by hand all the time. An edit that is found there becomes the parent of the fix and is
 //! released as a revision of its own, so the file keeps it, and a Rollback takes back the rule alone.
 
+use std::path::Path;
+
 use tianwen_proto::{
     Client, Problem, Result,
     text::{Word, short},
-    v1::{Candidate, OpenCaseRequest, OverrideRequest, Pointer, SkillFiles, Ticket, TicketStatus},
+    v1::{Candidate, OpenCaseRequest, OverrideRequest, Pointer, SkillFiles, SkillRef, Ticket, TicketStatus},
 };
 
 pub use crate::draft::rule::Writer;
@@ -14,7 +16,7 @@ use crate::{
     draft::rule,
     folder::{Folder, State},
     project::Project,
-    skill,
+    skill::{self, COURT},
 };
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
@@ -56,6 +58,9 @@ pub fn folder<'a>(client: &'a Client, project: &Project, ticket: &Ticket, skill:
         Problem::input(format!("{id} names no Skill, and the project declares no instruction file"))
             .hint("make AGENTS.md or CLAUDE.md and run `tianwen init`, or name a Skill with --skill")
     })?;
+    if name.starts_with(COURT) && !project.skills.contains_key(name) {
+        return Ok(Folder::at(client, SkillRef::new(&project.scope, name), Path::new("")));
+    }
     Folder::new(client, project, name)
         .map_err(|problem| problem.hint("declare it with `tianwen init`, or put the rule elsewhere with --skill NAME"))
 }

@@ -17,6 +17,7 @@ use crate::{project::Project, skill};
 pub struct Folder<'a> {
     client: &'a Client,
     pub skill: SkillRef,
+    /// Empty for a Skill that is on the ledger alone, such as a layer of a role's prompt.
     pub path: PathBuf,
 }
 
@@ -61,6 +62,7 @@ impl<'a> Folder<'a> {
     fn compare(&self, files: Option<SkillFiles>, moves: &[Move]) -> State {
         let version = files.as_ref().map(SkillFiles::version).unwrap_or_default();
         match (moves.iter().rposition(|moved| moved.to().version == version), files) {
+            _ if self.path.as_os_str().is_empty() => State::InStep,
             (Some(place), _) if place + 1 == moves.len() => State::InStep,
             (None, Some(files)) => State::Edited(files),
             _ => State::Lagging,

@@ -71,7 +71,7 @@ impl Revision {
 }
 
 /// The id of the folder `dir` as it was at `revision`.
-pub(crate) fn tree_at(dir: &Path, revision: &str) -> Result<String> {
+pub fn tree_at(dir: &Path, revision: &str) -> Result<String> {
     let id = output(git(dir).args(["rev-parse", "--verify", "--end-of-options", &format!("{revision}:./")]))?;
     Ok(String::from_utf8_lossy(&id).trim().to_owned())
 }
@@ -84,7 +84,7 @@ pub(crate) fn export(dir: &Path, tree: &str, target: &Path) -> Result<()> {
 }
 
 /// The commit that was checked out in `dir` at that time, if its reflog goes back so far.
-pub(crate) fn checked_out(dir: &Path, time_us: i64) -> Option<String> {
+pub fn checked_out(dir: &Path, time_us: i64) -> Option<String> {
     let log = "log --walk-reflogs --no-show-signature --date=unix --format=%gd%H HEAD --";
     String::from_utf8_lossy(&output(git(dir).args(log.split(' '))).ok()?).lines().find_map(|line| {
         let (seconds, commit) = line.split_once("@{")?.1.split_once('}')?;

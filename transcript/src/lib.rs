@@ -17,6 +17,7 @@ pub mod otlp;
 mod output;
 mod price;
 mod readers;
+pub mod words;
 
 pub use folders::usual_folders;
 pub use items::merge;

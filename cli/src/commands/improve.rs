@@ -171,8 +171,11 @@ pub async fn confine(setup: &mut Setup, is_agreed: bool) -> Result<()> {
 pub async fn drive(context: &Context, client: &Client, setup: &Setup, show_tasks: bool) -> Answer {
     let mut terminal = Terminal::new(client, context.json, show_tasks);
     terminal.hides_progress = matches!(setup.judge, Some(Judge::Person(_)));
-    let summary = Loop::run(client, setup, &terminal).await?;
-    let Summary { pointer, promoted, candidate, report, stopped } = &summary;
+    conclude(context, client, setup, &Loop::run(client, setup, &terminal).await?).await
+}
+
+pub async fn conclude(context: &Context, client: &Client, setup: &Setup, summary: &Summary) -> Answer {
+    let Summary { pointer, promoted, candidate, report, stopped } = summary;
     let evaluation = report.as_ref().and_then(|report| report.evaluation.clone()).unwrap_or_default();
     let (verdict, reason) = evaluation.verdict();
     let (name, until) = (&setup.skill.name, setup.options.until);

@@ -29,7 +29,7 @@ impl Masks {
         }
         let (personal, mut body) = (self.0.get(&scope_of(view, &Outline::of(&outline::encode(fact)))?)?, body.clone());
         let result = body.result.iter_mut().flat_map(|result| [&mut result.problem, &mut result.detail]);
-        result.chain([&mut body.text]).for_each(|text| _ = personal.mask(text));
+        result.chain(&mut body.tags).chain([&mut body.text]).for_each(|text| _ = personal.mask(text));
         Some(body)
     }
 }

@@ -144,7 +144,7 @@ impl Trace {
                 self.own(subject, body, false);
             }
             _ if body.is_some() && (is_derived || self.quotes_in(engine, body)?) => {
-                self.condemn(if noun(subject) == "ticket" { subject } else { "" }, body);
+                self.condemn(if ["ticket", "memory"].contains(&noun(subject)) { subject } else { "" }, body);
             }
             _ => {}
         }

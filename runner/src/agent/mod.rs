@@ -7,6 +7,7 @@ mod tools;
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use genai::chat::ToolCall;
 use history::History;
 pub(crate) use history::shorten;
@@ -38,11 +39,15 @@ const CUT_OFF: &str = "the answer was cut off at the output limit";
 /// Gets the model's text piece by piece.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
+/// Gives `read_file` the text at a URI, or says why it cannot.
+pub type Library = Arc<dyn Fn(String) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct Agent {
     pub model: Model,
     pub servers: Vec<McpServer>,
     pub listener: Option<Listener>,
+    pub library: Option<Library>,
 }
 
 /// One assignment under way.
@@ -86,7 +91,7 @@ impl Agent {
 #[allow(clippy::result_large_err, reason = "an early end is as common as any other")]
 impl Session<'_> {
     async fn run(&self, broker: &Broker) -> Result<Worked, Worked> {
-        let toolbox = Toolbox::open(broker, self.assignment, &self.agent.servers).await.map_err(Worked::stopped)?;
+        let toolbox = Toolbox::open(broker, self.assignment, self.agent).await.map_err(Worked::stopped)?;
         let mut history = History::new(self.assignment);
         loop {
             let reply = self.ask(&toolbox, &mut history).await?;

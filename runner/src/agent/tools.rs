@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tianwen_proto::v1::{SkillFiles, SkillUse, item::Content};
 
-use super::{files, mcp};
+use super::{Agent, Library, files, mcp};
 use crate::{
     broker::{Broker, Effect, Grants},
     process::End,
@@ -72,6 +72,7 @@ pub struct Toolbox<'a> {
     broker: &'a Broker,
     assignment: Assignment<'a>,
     remote: Vec<mcp::RemoteTool>,
+    library: Option<&'a Library>,
     /// Only what is granted. A call of any other still reaches the broker, which refuses it.
     pub offered: Vec<Tool>,
     /// The assignment's system prompt, with its Skills.
@@ -79,21 +80,18 @@ pub struct Toolbox<'a> {
 }
 
 impl<'a> Toolbox<'a> {
-    pub async fn open(
-        broker: &'a Broker,
-        assignment: Assignment<'a>,
-        servers: &[mcp::Server],
-    ) -> tianwen_proto::Result<Self> {
+    pub async fn open(broker: &'a Broker, assignment: Assignment<'a>, agent: &'a Agent) -> tianwen_proto::Result<Self> {
         let Grants { read, write, execute, .. } = broker.policy().grants;
         let granted = BUILT_IN.iter().filter(|(_, needs, ..)| match needs {
             Needs::Read => read,
             Needs::Write => write,
             Needs::Execute => execute,
         });
-        let remote = mcp::connect(broker, servers).await?;
+        let remote = mcp::connect(broker, &agent.servers).await?;
+        let library = agent.library.as_ref().filter(|_| read);
         let offered = granted.map(|(name, _, description, parameters)| tool(name, description, parameters));
         let offered = offered.chain(remote.iter().map(|remote| remote.tool.clone())).collect();
-        let mut toolbox = Self { broker, assignment, remote, offered, system: assignment.system.to_owned() };
+        let mut toolbox = Self { broker, assignment, remote, library, offered, system: assignment.system.to_owned() };
         toolbox.offer_skills()?;
         Ok(toolbox)
     }
@@ -151,7 +149,10 @@ impl<'a> Toolbox<'a> {
             Call::Skill { name } => self.load(&name),
             Call::Bash { command, timeout } => self.bash(&command, timeout.unwrap_or(COMMAND_SECONDS)).await,
             Call::ReadFile { file_path, offset, limit } => {
-                self.at(Access::Read, Some(file_path), move |path| files::read(&path, offset, limit)).await
+                match self.library.zip(file_path.to_str().filter(|path| path.contains("://"))) {
+                    Some((library, uri)) => library(uri.to_owned()).await,
+                    None => self.at(Access::Read, Some(file_path), move |path| files::read(&path, offset, limit)).await,
+                }
             }
             Call::WriteFile { file_path, content } => {
                 self.at(Access::Write, Some(file_path), move |path| files::write(&path, &content)).await

@@ -19,6 +19,7 @@ use tianwen_proto::{
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{
+    broker::Policy,
     command_line::ProjectFiles,
     project::DEFAULT_TIMEOUT,
     source::{fold, unfenced, unix_lines},
@@ -142,6 +143,11 @@ impl Check {
 
     pub async fn judge_within(&self, limit: Duration, task: &SuiteTask, answer: &str, workspace: &Path) -> RunResult {
         self.judge_at(Site::Folder(workspace), limit, task, answer).await
+    }
+
+    /// For a command that runs the answer itself.
+    pub async fn judge_confined(&self, policy: Policy, task: &SuiteTask, answer: &str) -> RunResult {
+        self.judge_at(Site::Confined(policy, &[]), DEFAULT_TIMEOUT, task, answer).await
     }
 
     pub(crate) async fn judge_at(&self, site: Site<'_>, limit: Duration, task: &SuiteTask, answer: &str) -> RunResult {

@@ -42,7 +42,7 @@ impl<O: Owner> Loop<'_, O> {
             let request = OpenCaseRequest {
                 ticket_id: ticket.id.clone(),
                 protocol_id: self.protocol_id.clone(),
-                suite_only: !self.setup.may_read_real_work(self.client).await?,
+                suite_only: self.setup.replayed_by.is_some() || !self.setup.may_read_real_work(self.client).await?,
                 ..Default::default()
             };
             let case_id = match self.client.open_case(request).await {

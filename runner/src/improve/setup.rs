@@ -98,6 +98,9 @@ pub struct Setup {
     pub ticket_id: Option<String>,
     /// Only evaluates the Skill's folder against this, whatever is active.
     pub against: Option<SkillFiles>,
+    /// The command that made the suite, if it replays the Skill's own real Runs. That command takes every step, and
+    /// drafters are not shown those Runs, since that would spend the held-out tasks.
+    pub replayed_by: Option<String>,
 }
 
 impl Setup {
@@ -145,6 +148,7 @@ impl Setup {
             options,
             ticket_id: None,
             against: None,
+            replayed_by: None,
         })
     }
 
@@ -218,6 +222,9 @@ impl Setup {
 
     /// The command for another step, with the flags that keep it on the same Protocol and Candidate.
     pub fn command(&self, step: &str) -> String {
+        if let Some(command) = &self.replayed_by {
+            return command.clone();
+        }
         let Options { candidate, runtime, drafter, judge, model, margin, cheaper, question, .. } = &self.options;
         let points = (*margin > 0.0).then(|| ((margin * 1e4).round() / 100.0).to_string());
         let flags = [

@@ -10,7 +10,7 @@ use tianwen_proto::{
 
 use super::{Assignment, Runtime, Worked, digest, item, message};
 use crate::{
-    broker::{Broker, Policy},
+    broker::{Broker, Grants, Policy},
     check::{self, Check, Site},
     process,
     suite::Task,
@@ -42,9 +42,10 @@ impl Runtime {
         let used = SkillUse { name: skill_name.to_owned(), version: skill.version(), text: String::new() };
         items.extend(is_imposed.then(|| item("skill", Content::SkillUse(used))));
         let (items, instructions) = (RefCell::new(items), skill.instructions().trim_start_matches('\u{feff}').trim());
+        let system = format!("{}\n\n{}", self.preamble, if self.is_model() && is_imposed { instructions } else { "" });
         let assignment = Assignment {
             run_id,
-            system: if self.is_model() && is_imposed { instructions } else { "" },
+            system: system.trim(),
             history: &task.spec.history,
             prompt: &task.spec.input,
             skills: &[(skill_name.to_owned(), skill.clone())],
@@ -85,7 +86,8 @@ impl Runtime {
         let unconfined = self.isolation.unconfined || !self.acts();
         let policy = Policy { workspace: workspace.path().to_owned(), unconfined, ..self.isolation.clone() };
         // A check may run what the agent wrote, so it is confined too. It has the expected answer anyway.
-        let site = || Site::Confined(Policy { hidden: Vec::new(), ..policy.clone() }, &self.writable);
+        let site =
+            || Site::Confined(Policy { hidden: Vec::new(), grants: Grants::ALL, ..policy.clone() }, &self.writable);
         task.scene.lay_out(workspace.path())?;
         if let Some(line) = &task.scene.setup {
             let spec = SuiteTask { expected: String::new(), ..task.spec.clone() };

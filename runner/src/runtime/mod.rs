@@ -27,7 +27,7 @@ use tianwen_proto::{
 
 pub use crate::model::Reply;
 use crate::{
-    agent::{self, Listener, McpServer},
+    agent::{self, Library, Listener, McpServer},
     broker::{Broker, Grants, Policy},
     model::{Failure, Model, ModelChoice, ModelConfig, Request, with_schema},
     process,
@@ -53,6 +53,8 @@ pub struct Runtime {
     isolation: Policy,
     /// Whether a model has tools in an arm.
     tools: bool,
+    /// What the system prompt of an arm has before the Skill.
+    preamble: String,
     /// Once the scope has spent this, the daemon binds no Run for it.
     pub daily_budget: Option<DailyBudget>,
 }
@@ -162,6 +164,7 @@ impl Runtime {
             writable: config.writable.clone(),
             isolation,
             tools: config.has_tools(),
+            preamble: String::new(),
             daily_budget: None,
         }
     }
@@ -183,6 +186,21 @@ impl Runtime {
             agent.listener = Some(listener);
         }
         self
+    }
+
+    /// Lets a model read URIs. Other runtimes bring their own tools.
+    pub fn reading(mut self, library: Library) -> Self {
+        if let Agent::Model(agent) = &mut self.agent {
+            agent.library = Some(library);
+        }
+        self
+    }
+
+    /// Has its arms work as a role does, whose prompt ends with the Skill.
+    pub fn in_role(mut self, preamble: &str, grants: Grants) -> Self {
+        self.digest = digest(&json!([self.digest, preamble, format!("{grants:?}")])).to_string();
+        self.isolation.grants = grants;
+        Self { preamble: preamble.to_owned(), tools: self.is_model() && grants != Grants::default(), ..self }
     }
 
     /// Whether it does more in an arm than answer.
@@ -325,7 +343,7 @@ impl Runtime {
 
 impl Agent {
     fn model(project: &Project, model: Model) -> Self {
-        Self::Model(agent::Agent { model, servers: McpServer::all(project), listener: None })
+        Self::Model(agent::Agent { model, servers: McpServer::all(project), listener: None, library: None })
     }
 }
 

@@ -20,6 +20,8 @@ use tianwen_proto::{
 
 use crate::{project, source::mistake, yaml};
 
+/// How the names of the court's prompt layers begin. They have no folder.
+pub const COURT: &str = "court.";
 const MAIN: &str = "SKILL.md";
 /// Not part of any version: tools' own files, and secrets.
 const SKIPPED: [&str; 4] = [".git", ".DS_Store", "__pycache__", ".env"];

@@ -6,7 +6,7 @@ use crate::re;
 /// A longer message is a new task or a pasted text, whose rules correct nothing.
 const MESSAGE_BYTES: usize = 1_500;
 
-pub(super) fn corrects(text: &str) -> bool {
+pub fn corrects(text: &str) -> bool {
     let complaint = re!(r"(?x)
           (?-u:\b)(?: i\ (?:already\ |just\ )?(?:told\ you|asked\ you\ (?:not\ )?to) | i\ (?:didn't|did\ not|never)\ (?:ask|tell\ you)
             | (?:that's|that\ is|this\ is|it's)\ (?:still\ )?(?:wrong|incorrect|not\ (?:right|correct)) | not\ what\ i\ (?:asked|meant|said|wanted)

@@ -4,6 +4,7 @@ mod correction;
 mod telling;
 mod variables;
 
+pub use correction::corrects;
 use tianwen_proto::{
     text::excerpt,
     v1::{FailureClass, Item, Role, item::Content},

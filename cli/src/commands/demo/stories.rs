@@ -133,6 +133,7 @@ impl Stage {
             options,
             ticket_id,
             against,
+            replayed_by: None,
         })
     }
 

@@ -49,7 +49,11 @@ impl Args {
             None => Writer::Runtime(Box::new(self.drafter.select(client, &project, ticket.scope()).await?)),
         };
         let fix = Fix::draft(client, &folder, &ticket, &writer).await?;
-        let changes = diff::unified(&fix.held, &client.get_version(&fix.candidate.version).await?);
+        let before = match folder.path.as_os_str().is_empty() {
+            true => client.get_version(&fix.candidate.parent_version).await?,
+            false => fix.held.clone(),
+        };
+        let changes = diff::unified(&before, &client.get_version(&fix.candidate.version).await?);
         let (name, id, stream) =
             (&folder.skill.name, short(&ticket.id), if context.json { Stream::Err } else { Stream::Out });
         stream.line(&labelled("Ticket", &format!("{id}: {}\n{}", ticket.title, show::ticket::frequency(&ticket))));
