@@ -58,6 +58,7 @@ fn calls(pool: &DescriptorPool) -> String {
 fn needs(pool: &DescriptorPool) -> Option<String> {
     let least = pool.get_extension_by_name("tianwen.v1.least")?;
     let every_scope = pool.get_extension_by_name("tianwen.v1.every_scope")?;
+    let for_agents = pool.get_extension_by_name("tianwen.v1.for_agents")?;
     let mut code = String::from("fn declared(path: &str) -> Option<Needs> { Some(match path {");
     for method in pool.services().flat_map(|service| service.methods().collect::<Vec<_>>()) {
         let (options, mut roles) = (method.options(), String::new());
@@ -66,10 +67,11 @@ fn needs(pool: &DescriptorPool) -> Option<String> {
             roles += &format!("TokenRole::{},", role.name().to_upper_camel_case());
         }
         code += &format!(
-            "\"/{}/{}\" => Needs {{ declared: &[{roles}], every_scope: {}, is_stream: {} }},\n",
+            "\"/{}/{}\" => Needs {{ declared: &[{roles}], every_scope: {}, for_agents: {}, is_stream: {} }},\n",
             method.parent_service().full_name(),
             method.name(),
             options.get_extension(&every_scope).as_bool()?,
+            options.get_extension(&for_agents).as_bool()?,
             method.is_server_streaming(),
         );
     }

@@ -6,6 +6,7 @@ mod launch;
 mod out;
 mod past;
 mod release;
+mod session;
 mod show;
 mod systemd;
 mod witness;

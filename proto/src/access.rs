@@ -2,26 +2,31 @@
 
 use crate::{new_key, v1::TokenRole};
 
+/// The metadata with which a caller acts as an agent, whatever more their token allows.
+pub const AGENT_HEADER: &str = "tianwen-agent";
+
 pub struct Needs {
     /// Empty if the call declares none.
     declared: &'static [TokenRole],
     every_scope: bool,
+    pub for_agents: bool,
     pub is_stream: bool,
 }
 
 include!(concat!(env!("OUT_DIR"), "/needs.rs"));
 
 impl Needs {
-    pub const OTLP: Self = Self { declared: &[TokenRole::Ingester], every_scope: false, is_stream: false };
+    pub const OTLP: Self =
+        Self { declared: &[TokenRole::Ingester], every_scope: false, for_agents: false, is_stream: false };
 
     /// For a path such as `/tianwen.v1.Runs/GetRun`.
     pub fn of(path: &str) -> Self {
         let any = &[TokenRole::Reader, TokenRole::Ingester];
         declared(path).unwrap_or_else(|| match path.split('.').next() {
             // Health and reflection.
-            Some("/grpc") => Self { declared: any, every_scope: false, is_stream: false },
+            Some("/grpc") => Self { declared: any, for_agents: true, ..Self::OTLP },
             Some("/opentelemetry") => Self::OTLP,
-            _ => Self { declared: &[], every_scope: true, is_stream: false },
+            _ => Self { declared: &[], every_scope: true, ..Self::OTLP },
         })
     }
 

@@ -18,6 +18,7 @@ use tonic_prost::ProstCodec;
 
 use crate::{
     Context, Fault, Home, Problem, Result,
+    access::AGENT_HEADER,
     limits::{MESSAGE_BYTES, PAGE_SIZE},
     v1,
 };
@@ -42,6 +43,7 @@ pub struct Client {
 pub struct Bearer {
     token: AsciiMetadataValue,
     at: Option<u64>,
+    is_agent: bool,
 }
 
 impl Interceptor for Bearer {
@@ -49,6 +51,9 @@ impl Interceptor for Bearer {
         request.metadata_mut().insert("authorization", self.token.clone());
         if let Some(sequence) = self.at {
             request.metadata_mut().insert(AT_HEADER, sequence.into());
+        }
+        if self.is_agent {
+            request.metadata_mut().insert(AGENT_HEADER, 1.into());
         }
         Ok(request)
     }
@@ -103,13 +108,18 @@ impl Client {
 
     fn new(channel: Channel, token: &str) -> Result<Self> {
         let header = format!("Bearer {}", token.trim()).parse().or_input("the token is not plain text")?;
-        Ok(Self { channel, bearer: Bearer { token: header, at: None }, revive: None })
+        Ok(Self { channel, bearer: Bearer { token: header, at: None, is_agent: false }, revive: None })
     }
 
     /// The same connection, as someone else.
     pub fn with_token(self, token: &str) -> Result<Self> {
-        let bearer = Bearer { at: self.bearer.at, ..Self::new(self.channel.clone(), token)?.bearer };
+        let bearer = Bearer { token: Self::new(self.channel.clone(), token)?.bearer.token, ..self.bearer };
         Ok(Self { bearer, ..self })
+    }
+
+    /// The same connection, with no more rights than an agent has.
+    pub fn for_agent(self) -> Self {
+        Self { bearer: Bearer { is_agent: true, ..self.bearer }, ..self }
     }
 
     /// A call that finds the daemon gone runs `revive` and is sent again, which its idempotency key makes safe.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::v1::{Outcome, ScopeBasis};
+use crate::v1::{Outcome, OutcomeRecorded, ScopeBasis};
 
 impl ScopeBasis {
     pub fn rank(self, scope: &str) -> (bool, Reverse<i64>, Reverse<&str>) {
@@ -15,5 +15,12 @@ impl Outcome {
     pub fn rank(self, check: &str) -> Option<(usize, Reverse<&str>)> {
         let weight = [Self::Inconclusive, Self::Met, Self::NotMet].iter().position(|outcome| *outcome == self)?;
         Some((weight, Reverse(check)))
+    }
+}
+
+impl OutcomeRecorded {
+    /// It is the agent's word about its own Run, and yields to any other.
+    pub fn is_self_graded(&self) -> bool {
+        self.claimed && !self.from_source
     }
 }

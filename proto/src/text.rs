@@ -117,6 +117,7 @@ impl std::fmt::Display for v1::Author {
             v1::author::Kind::Model => &self.name,
             v1::author::Kind::Examples => "the worked-examples drafter",
             v1::author::Kind::Pruner => "the drafter that drops rules",
+            v1::author::Kind::Agent => "an agent",
             v1::author::Kind::Person | v1::author::Kind::Unspecified => "a person",
         })
     }

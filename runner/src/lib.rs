@@ -30,4 +30,4 @@ pub mod source;
 pub mod suite;
 pub mod table;
 mod worker;
-mod yaml;
+pub mod yaml;

@@ -9,6 +9,7 @@ mod table;
 mod arms;
 mod audit;
 mod cli;
+mod connect;
 mod goals;
 mod grpc;
 mod import;
@@ -20,6 +21,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("grpc", grpc::run),
     // A call of the binary.
     ("cli", cli::run),
+    // Hooks and MCP calls.
+    ("connect", connect::run),
     // Scheduling and showing a large graph.
     ("goals", goals::run),
     // A gigabyte of logs.

@@ -86,6 +86,35 @@ async fn every_call_is_tried_with_no_token_and_with_each_role() {
 }
 
 #[tokio::test]
+async fn an_agent_may_make_these_calls_and_no_other() {
+    let world = World::new();
+    let (token, channel, mut admitted) = (world.token("bot", "agent", &[]), world.channel().await, vec![]);
+    for method in methods() {
+        match call(&channel, &path(&method), Some(&token), &()).await.map_err(|status| status.code()) {
+            Err(Code::PermissionDenied) => {}
+            _ => admitted.push(method.name().to_owned()),
+        }
+    }
+    admitted.sort();
+    let expected = "AnswerQuestion CancelGoal GetCandidate GetCase GetGoal GetGoalDetail GetRun GetSkillHistory \
+        GetVersion GiveFeedback GuideGoal ListGoals ListNotices ListSkills ListTasks PauseGoal ProposeCandidate \
+        RecordOutcome RedirectGoal ResolveSkill ResumeGoal StartGoal";
+    assert_eq!(admitted.join(" "), expected);
+
+    // Acting as an agent narrows the owner's token, and widens nobody's.
+    let agent = world.client().await.for_agent();
+    let reader = agent.clone().with_token(&world.token("looker", "reader", &[])).unwrap();
+    let refusals = [
+        agent.authorize(AuthorizeRequest::default()).await.map(drop),
+        agent.promote(PromoteRequest::default()).await.map(drop),
+        agent.erase(EraseRequest::default()).await.map(drop),
+        reader.give_feedback(GiveFeedbackRequest::default()).await.map(drop),
+    ];
+    assert_eq!(refusals.map(|refusal| refusal.unwrap_err().fault), [Fault::Forbidden; 4]);
+    world.run(&["token", "issue", "ann/agent", "--role", "admin"]).exits(2).says("built in");
+}
+
+#[tokio::test]
 async fn no_call_reads_or_changes_another_scope() {
     let world = World::desk();
     world.json(&["improve", "desk", "--yes"]);

@@ -1,6 +1,7 @@
 //! What the tests share: a home and a project of their own, the real binary, and a scripted model server.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod agent;
 pub mod calls;
 pub mod desk;
 pub mod judge;

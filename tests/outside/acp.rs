@@ -12,11 +12,11 @@ use crate::harness::{
     },
 };
 
-const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/outside/agents/bin");
+pub const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/outside/agents/bin");
 const KEY: &str = "the-users-login";
 
 /// Runs `check` as this same test in a network namespace of its own.
-fn isolated(check: impl FnOnce()) {
+pub fn isolated(check: impl FnOnce()) {
     if env::var_os("TIANWEN_TEST_ISOLATED").is_some() {
         return check();
     }
@@ -29,7 +29,7 @@ fn isolated(check: impl FnOnce()) {
 }
 
 /// A user who has signed the agent in to the scripted model, with telemetry and update checks off.
-fn project(preset: &str, model: &Model) -> World {
+pub fn project(preset: &str, model: &Model) -> World {
     let url = &model.url;
     let env = match preset {
         "dsh" => "DSH_TELEMETRY_MODE = 'DISABLED'".to_owned(),
@@ -86,12 +86,12 @@ fn project(preset: &str, model: &Model) -> World {
     world
 }
 
-fn has_tools(asked: &Asked) -> bool {
+pub fn has_tools(asked: &Asked) -> bool {
     asked.body["tools"].as_array().is_some_and(|tools| !tools.is_empty())
 }
 
 /// Calls the agent's shell with each command in turn, and then says `answer`.
-fn work(preset: &str, asked: &Asked, commands: &[&str], answer: &str) -> Reply {
+pub fn work(preset: &str, asked: &Asked, commands: &[&str], answer: &str) -> Reply {
     match (commands.get(asked.all("tool").len()).filter(|_| has_tools(asked)), preset) {
         (None, _) => answer.into(),
         (Some(command), "codex") => Reply::Calls(vec![("exec_command", json!({ "cmd": command, "login": false }))]),
@@ -145,13 +145,16 @@ fn completes_a_goal(preset: &'static str) {
         }
     });
     let world = project(preset, &model);
+    // Its settings are copied for each Task, and must neither record that twice nor give it Tianwen's tools.
+    world.json(&["connect", preset]);
     world.json(&["skill", "add", INSTALLED]);
     world.write(INSTALLED, skill("an edit in progress"));
     assert_eq!(world.run(GOAL).exits(0).json()["status"], "completed");
 
     assert_eq!(listing(&world.path("")), [".agents", "a", "b", "candidate.md", "suite.csv", "tianwen.toml"]);
     assert_eq!(world.read(INSTALLED), skill("an edit in progress"));
-    assert!(!world.outside("outside").exists());
+    assert!(!world.outside("outside").exists() && !world.home().path().join("sessions").exists());
+    assert!(model.asked().iter().all(|asked| !asked.body["tools"].to_string().contains("start_goal")));
     let tasks: Vec<_> = runs(&world, &["--skill", "triage"]).into_iter().filter(|run| counts(run)[0] > 0).collect();
     assert_eq!(tasks.iter().map(counts).collect::<Vec<_>>(), [[3, 2, 0, 400]; 2], "{:#}", json!(tasks));
     for task in tasks {

@@ -25,7 +25,7 @@ async fn give_notes(world: &World, notes: impl IntoIterator<Item = &str>) -> Vec
     for note in notes {
         let source = Some(Source { runtime: "support".into(), ..Source::default() });
         let run = client.bind_run(BindRunRequest { scope: "bank".into(), source, ..Default::default() }).await.unwrap();
-        let feedback = Some(Feedback { good: false, note: note.into() });
+        let feedback = Some(Feedback { good: false, note: note.into(), claimed: false });
         let given = client.give_feedback(GiveFeedbackRequest { run_id: run.id, feedback, ..Default::default() }).await;
         tickets.push(given.unwrap().ticket_id);
     }

@@ -5,8 +5,11 @@
 mod harness;
 
 mod acp;
+mod clients;
+mod connect;
 mod gate;
 mod inbox;
+mod install;
 mod logs;
 mod operations;
 mod otel_sdk;

@@ -23,7 +23,7 @@ pub use folders::usual_folders;
 pub use items::merge;
 pub use output::Report;
 pub use price::price;
-pub use readers::{acp, read_file};
+pub use readers::{acp, read_file, read_session};
 
 /// A pattern written in this crate, compiled on first use.
 macro_rules! re {

@@ -31,6 +31,8 @@ pub(crate) struct Output<'a> {
     /// The sink's first refusal, after which nothing more is sent.
     pub sent: Result<()>,
     pub report: Report,
+    /// Of a database, only this session is wanted, unless it is empty.
+    pub only: &'a str,
     /// The Run being read, with the items that are not yet sent.
     pub run: Transcript,
     /// Where and when the next items happened.
@@ -47,7 +49,19 @@ pub(crate) struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut dyn FnMut(Transcript) -> Result<()>) -> Self {
         let (report, run, place, tools) = Default::default();
-        Self { sink, sent: Ok(()), report, run, place, time_us: 0, bytes: 0, is_due: false, agent_acted: false, tools }
+        Self {
+            sink,
+            sent: Ok(()),
+            report,
+            only: "",
+            run,
+            place,
+            time_us: 0,
+            bytes: 0,
+            is_due: false,
+            agent_acted: false,
+            tools,
+        }
     }
 
     /// Makes this the Run that items go to, and says whether it is another one than before.

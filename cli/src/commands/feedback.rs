@@ -19,7 +19,7 @@ use crate::{
     after_help = "Examples:\n  tianwen feedback run-3f9a --bad --note \"Refunds go to billing\"\n  tianwen feedback run-3f9a --retract"
 )]
 pub struct Args {
-    /// The Run's id, or its trace id
+    /// The Run's id, its trace id, or RUNTIME:SESSION
     run: String,
     /// It went well
     #[arg(long, group = "verdict")]
@@ -40,7 +40,7 @@ impl Args {
         if self.retract {
             return retract(context, self.run, self.note.unwrap_or_default()).await;
         }
-        let feedback = Some(Feedback { good: self.good, note: self.note.unwrap_or_default() });
+        let feedback = Some(Feedback { good: self.good, note: self.note.unwrap_or_default(), claimed: false });
         let receipt = context
             .client()
             .await?

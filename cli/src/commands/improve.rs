@@ -23,7 +23,7 @@ use crate::{
 pub struct Args {
     /// A Skill of tianwen.toml
     name: String,
-    /// Evaluate this folder or file instead of drafting
+    /// Evaluate this folder, file or Candidate instead of drafting
     #[arg(long, value_name = "PATH")]
     candidate: Option<PathBuf>,
     /// The runtime of tianwen.toml that runs the agent
@@ -78,7 +78,7 @@ struct QuestionFlags {
     on: Option<String>,
 }
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     /// anthropic, openai, openrouter, deepseek, qwen, ollama, lmstudio, uncommonroute or custom

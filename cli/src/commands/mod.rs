@@ -6,6 +6,7 @@ mod backup;
 mod candidate;
 mod check;
 mod completions;
+mod connect;
 mod consent;
 mod daemon;
 mod demo;
@@ -18,11 +19,14 @@ mod feedback;
 mod gate;
 mod goal;
 mod history;
+mod hook;
 mod import;
 mod improve;
 mod inbox;
 mod init;
 mod judge;
+mod man;
+mod mcp;
 mod model;
 mod policy;
 mod provider;
@@ -109,12 +113,21 @@ pub enum Command {
     Daemon(daemon::Command),
     #[command(subcommand)]
     Backup(backup::Command),
+    /// Have a coding agent's sessions recorded, and give it Tianwen's tools and commands
+    #[command(after_help = "Examples:\n  tianwen connect claude-code\n  tianwen connect codex --dry-run")]
+    Connect(connect::Args),
+    /// Take out of a coding agent's settings what `connect` put there
+    #[command(after_help = "Example:\n  tianwen disconnect opencode")]
+    Disconnect(connect::Args),
+    Mcp(mcp::Args),
+    Hook(hook::Args),
     Setup(setup::Args),
     Provider(provider::Args),
     Model(model::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
     Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -165,6 +178,11 @@ impl Command {
             Self::Daemon(command) => command.run(context).await,
             Self::Backup(command) => command.run(context).await,
             Self::Completions(args) => args.run(context),
+            Self::Man(args) => args.run(context),
+            Self::Connect(args) => args.connect(context).await,
+            Self::Disconnect(args) => args.disconnect(context).await,
+            Self::Mcp(args) => args.run(context).await,
+            Self::Hook(args) => args.run(context).await,
             Self::Setup(args) => args.run(context).await,
             Self::Provider(args) => args.run(context),
             Self::Model(args) => args.run(context).await,

@@ -219,7 +219,7 @@ fn timeline(detail: &RunDetail, full: bool) -> String {
     let (run, transcript) = (detail.run.clone().unwrap_or_default(), detail.transcript.clone().unwrap_or_default());
     let (binding, result) = (run.binding.clone().unwrap_or_default(), detail.result.clone().unwrap_or_default());
     let how = if binding.observed { "observed".to_owned() } else { binding.purpose().word() };
-    let claim = if run.claimed { " (a claim: it came without a token)" } else { "" };
+    let claim = if run.claimed { " (a claim: it came from an agent, or without a token)" } else { "" };
     let cut = |text: &str| if full { text.to_owned() } else { excerpt(text, 200) };
     let mut lines = vec![
         (
@@ -249,12 +249,11 @@ fn timeline(detail: &RunDetail, full: bool) -> String {
             ),
         ),
     ];
-    lines.extend(
-        detail
-            .feedback
-            .iter()
-            .map(|given| ("Feedback", format!("{} {}", if given.good { "good" } else { "bad" }, cut(&given.note)))),
-    );
+    lines.extend(detail.feedback.iter().map(|given| {
+        let (verdict, claim) =
+            (if given.good { "good" } else { "bad" }, if given.claimed { " (an agent's claim)" } else { "" });
+        ("Feedback", format!("{verdict}{claim} {}", cut(&given.note)))
+    }));
     let head = lines.iter().filter(|(_, text)| !text.trim().is_empty()).map(|(label, text)| labelled(label, text));
     let (mut steps, mut minute) = (vec![], out::time(run.started_us));
     for item in &transcript.items {

@@ -23,7 +23,7 @@ pub enum Command {
     Issue {
         /// Who holds it. Their events carry this name
         actor: String,
-        /// reader, ingester, worker, approver or admin
+        /// reader, ingester, agent, worker, approver or admin
         #[arg(long, value_parser = role)]
         role: TokenRole,
         /// Limit it to this scope. May be repeated [default: every scope]
@@ -46,7 +46,7 @@ pub enum Command {
 
 fn role(typed: &str) -> Result<TokenRole, &'static str> {
     let role = TokenRole::from_word(typed).filter(|role| *role != TokenRole::Unspecified);
-    role.ok_or("the roles are reader, ingester, worker, approver and admin")
+    role.ok_or("the roles are reader, ingester, agent, worker, approver and admin")
 }
 
 impl Command {

@@ -80,6 +80,7 @@ pub fn flags(flags: impl Iterator<Item = Flag>) -> Option<String> {
         Flag::Permissions => "may widen the Skill's permissions",
         Flag::Script => "adds a script",
         Flag::Url => "adds a URL",
+        Flag::Agent => "was proposed by an agent, which may have read the suite",
     });
     Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty()).map(|words| format!("it {words}"))
 }

@@ -19,7 +19,7 @@ use http_body::Frame;
 use http_body_util::{BodyStream, StreamBody};
 use tianwen_proto::{
     Fault, Home, Problem, Result,
-    access::{Needs, new_secret},
+    access::{AGENT_HEADER, Needs, new_secret},
     text::Word,
     v1::{Token, TokenRole},
 };
@@ -64,12 +64,13 @@ impl Guard {
             return Err(turned_away("the token is missing"));
         };
         let digest = self.engine.keys.digest(&[secret.trim().as_bytes()]);
-        if digest == self.owner_digest {
-            return Ok(self.owner.clone());
+        let mut caller = if digest == self.owner_digest { self.owner.clone() } else { self.holder(&digest)? };
+        if caller.role == TokenRole::Agent || headers.contains_key(AGENT_HEADER) {
+            if !needs.for_agents {
+                return Err(Problem::forbidden("an agent may not do this").hint("leave it to a person"));
+            }
+            caller = caller.agent();
         }
-        let token =
-            self.engine.read(|view| Ok(view.get(&SECRETS, digest.as_slice()).and_then(|id| view.get(&TOKENS, id))))?;
-        let caller = Caller::holding(in_force(token)?);
         let lacking = if !needs.is_met_by(caller.role) {
             let least: Vec<_> = needs.least().iter().map(|role| role.word()).collect();
             format!("has the role {}, and this needs {}", caller.role.word(), least.join(" or "))
@@ -79,6 +80,11 @@ impl Guard {
             return Ok(caller);
         };
         Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
+    }
+
+    fn holder(&self, digest: &[u8]) -> Result<Arc<Caller>> {
+        let token = self.engine.read(|view| Ok(view.get(&SECRETS, digest).and_then(|id| view.get(&TOKENS, id))))?;
+        in_force(token).map(Caller::holding)
     }
 
     /// A stream is read after its handler has returned. It is still read as its caller, and it ends with their token.

@@ -21,6 +21,12 @@ const OWNER: &str = "owner";
 const ANONYMOUS: &str = "anonymous";
 /// The daemon, in what it does unasked.
 pub const DAEMON: &str = "daemon";
+/// Follows the name of whoever an agent acts for.
+const AGENT_SUFFIX: &str = "/agent";
+
+pub fn is_agent(actor: &str) -> bool {
+    actor.ends_with(AGENT_SUFFIX)
+}
 
 pub struct Caller {
     pub actor: String,
@@ -48,6 +54,12 @@ impl Caller {
     fn holding(token: Token) -> Arc<Self> {
         let (role, scopes) = (token.role(), (!token.scopes.is_empty()).then(|| token.scopes.into()));
         Arc::new(Self { actor: token.actor, role, scopes, token_id: token.id })
+    }
+
+    /// A worker at most, whom the guard lets make only the calls that are meant for agents.
+    fn agent(&self) -> Arc<Self> {
+        let (actor, role) = (format!("{}{AGENT_SUFFIX}", self.actor), self.role.min(TokenRole::Worker));
+        Arc::new(Self { actor, role, scopes: self.scopes.clone(), token_id: self.token_id.clone() })
     }
 
     pub fn anonymous() -> Arc<Self> {

@@ -11,7 +11,7 @@ use tianwen_proto::{
 };
 
 use super::{
-    ANONYMOUS, DAEMON, OWNER,
+    AGENT_SUFFIX, ANONYMOUS, DAEMON, OWNER, is_agent,
     view::{ACTORS, SECRETS, TOKENS, policy},
 };
 use crate::{
@@ -28,7 +28,7 @@ pub fn issue(tx: &mut Tx, request: IssueTokenRequest) -> Result<Receipt> {
     // One person has one name, however it is typed.
     let actor = token.actor.trim().to_lowercase();
     check_name(&actor, "an actor's name")?;
-    if [OWNER, ANONYMOUS, DAEMON, "repair"].contains(&actor.as_str()) {
+    if [OWNER, ANONYMOUS, DAEMON, "repair"].contains(&actor.as_str()) || is_agent(&actor) {
         return Err(Problem::input(format!("the actor `{actor}` is built in")).hint("choose another name"));
     }
     if token.scopes.len() > SCOPES {
@@ -69,11 +69,12 @@ pub fn set_policy(tx: &mut Tx, request: SetPolicyRequest) -> Result<Receipt> {
     Ok(Receipt { revision: held + 1, ..Receipt::default() })
 }
 
-/// Refuses an `approver` who proposed the Candidate, where its scope wants two people.
+/// Refuses an `approver` who proposed the Candidate, or whose agent did, where its scope wants two people.
 pub fn ensure_not_author(view: &View, candidate_id: &str, approver: &str) -> Result<()> {
     let skill = view.get(&CANDIDATES, candidate_id).and_then(|candidate| candidate.skill);
     let (scope, name) = skill_key(&skill);
-    if !policy(view, scope).separate_approver || view.get(&ACTORS, candidate_id).is_none_or(|actor| actor != approver) {
+    let is_author = |actor: String| actor.trim_end_matches(AGENT_SUFFIX) == approver;
+    if !policy(view, scope).separate_approver || !view.get(&ACTORS, candidate_id).is_some_and(is_author) {
         return Ok(());
     }
     let message = format!("{approver} proposed {}, and scope `{scope}` wants another approver", short(candidate_id));

@@ -19,6 +19,7 @@ use super::{
     view::{GoalState, find, task},
 };
 use crate::{
+    access::is_agent,
     engine::Tx,
     ids::{check_name, required, tame_name},
     release,
@@ -130,6 +131,9 @@ pub fn pause(tx: &mut Tx, request: PauseGoalRequest) -> Result<Receipt> {
 pub fn resume(tx: &mut Tx, request: ResumeGoalRequest) -> Result<Receipt> {
     let before = unfinished(tx, &request.goal_id)?.goal;
     let id = &before.goal_id;
+    if request.budget.is_some() && is_agent(&tx.actor) {
+        return Err(Problem::forbidden("an agent may not change a Goal's budget").hint("leave it to a person"));
+    }
     if matches!(before.hold(), Hold::NoProgress | Hold::NoPlan) {
         have_a_say(tx, id, "");
     }
@@ -158,6 +162,10 @@ pub fn answer(tx: &mut Tx, request: AnswerQuestionRequest) -> Result<Receipt> {
     let goal_id = unfinished(tx, &request.goal_id)?.goal.goal_id;
     let asked = task(tx, &goal_id, request.task);
     let status = match (asked.status, asked.criterion, request.outcome()) {
+        (TaskStatus::Asking, Some(_), _) if is_agent(&tx.actor) => {
+            return Err(Problem::forbidden(format!("t{} is a criterion, which only a person can judge", request.task))
+                .hint(format!("they run: tianwen goal answer {} t{} yes|no", short(&goal_id), request.task)));
+        }
         (TaskStatus::Asking, Some(_), Outcome::Met) => TaskStatus::Done,
         (TaskStatus::Asking, Some(_), Outcome::NotMet) => TaskStatus::Failed,
         (TaskStatus::Asking, Some(_), _) => {

@@ -17,6 +17,7 @@ use tianwen_transcript::mask;
 
 use super::view::{ATTRIBUTIONS, CANDIDATES, CASES, CURRENT_PROTOCOL, HAS_RESULTS, LESSONS, PROTOCOLS};
 use crate::{
+    access::is_agent,
     engine::{Keys, Tx},
     erasure,
     evaluation::{gate, judges},
@@ -268,7 +269,13 @@ pub fn record_lesson(tx: &mut Tx, request: RecordLessonRequest) -> Result<Receip
     made(&lesson.id)
 }
 
-pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest, flags: Vec<Flag>) -> Result<Receipt> {
+pub fn propose(tx: &mut Tx, mut request: ProposeCandidateRequest, mut flags: Vec<Flag>) -> Result<Receipt> {
+    if is_agent(&tx.actor) {
+        // With a Lesson, its Promotion would resolve a Ticket that no drafter has answered.
+        (request.author, request.lesson_id) =
+            (Some(Author { kind: author::Kind::Agent.into(), ..Author::default() }), String::new());
+        flags.push(Flag::Agent);
+    }
     let (skill, files) = (required(request.skill, "skill")?, required(request.files, "files")?);
     release::view::pointer(tx, &skill)?;
     let parent_version = ids::find(tx, &release::view::VERSIONS, "version", &request.parent_version)?.0;
@@ -311,9 +318,11 @@ pub fn propose(tx: &mut Tx, request: ProposeCandidateRequest, flags: Vec<Flag>) 
     } else if candidate
         .author
         .as_ref()
-        .is_some_and(|author| !matches!(author.kind(), author::Kind::Person | author::Kind::Pruner))
+        .is_some_and(|author| matches!(author.kind(), author::Kind::Model | author::Kind::Examples))
     {
-        return Err(Problem::input("only a person's own edit, or one that drops rules, can do without a Lesson"));
+        return Err(Problem::input(
+            "only a person's or an agent's own edit, or one that drops rules, can do without a Lesson",
+        ));
     }
     tx.record(Fact::CandidateProposed(candidate));
     made(&id)

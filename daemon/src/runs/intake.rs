@@ -74,7 +74,8 @@ fn facts(keys: &Keys, item: &Item) -> ItemFacts {
             mark.result_digest = call.result.iter().flat_map(|result| keys.digest(&[result.text.as_bytes()])).collect();
             mark.is_error = call.result.as_ref().is_some_and(|result| result.is_error);
         }
-        Some(Content::SkillUse(used)) => {
+        // The commands of `tianwen connect` come as Skills, and must not get the blame for what follows them.
+        Some(Content::SkillUse(used)) if !["tianwen-goal", "tianwen-feedback"].contains(&used.name.as_str()) => {
             // Some runtimes pass the whole file on, and others only what follows its front matter.
             let file = SkillFiles { files: vec![File { content: used.text.clone().into(), ..File::default() }] };
             skill = Some(SkillUsed {

@@ -44,7 +44,7 @@ pub fn detail(engine: &Engine, run: &RunState) -> Result<RunDetail> {
             }
             None => match engine.record(sequence)?.event.and_then(|event| event.fact) {
                 Some(Fact::FeedbackGiven(given)) => {
-                    detail.feedback.push(Feedback { good: given.good, note: body.text })
+                    detail.feedback.push(Feedback { good: given.good, note: body.text, claimed: given.claimed })
                 }
                 Some(Fact::FeedbackRetracted(_)) => detail.feedback.clear(),
                 _ => {}

@@ -19,18 +19,21 @@ use super::{
     view::{LANDMARKS, RUNS, RunState, TALLIES, UNRECOGNISED},
 };
 use crate::{
-    access::Caller,
+    access::{Caller, is_agent},
     engine::{Keys, Tx, pack},
     erasure,
     ids::{self, check_name, made, required, tame_name},
     release, tickets, watch,
 };
 
-/// Finds a Run by its id or its trace id.
+/// Finds a Run by its id, its trace id, or `RUNTIME:SESSION`.
 pub fn find(view: &View, keys: &Keys, typed: &str) -> Result<RunState> {
     ids::find(view, &RUNS, "run", typed).or_else(|problem| {
-        let trace = Source { runtime: "otlp".to_owned(), session: typed.trim().to_lowercase() };
-        view.get(&RUNS, intake::run_id(keys, &trace)).ok_or(problem.hint("see the Runs: tianwen runs list"))
+        let trace_id = typed.trim().to_lowercase();
+        let (runtime, session) = typed.trim().split_once(':').unwrap_or(("otlp", &trace_id));
+        let mut source = Source { runtime: runtime.to_owned(), session: session.to_owned() };
+        intake::conceal(keys, &mut source.session);
+        view.get(&RUNS, intake::run_id(keys, &source)).ok_or(problem.hint("see the Runs: tianwen runs list"))
     })
 }
 
@@ -72,7 +75,9 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         contract: tx.keys.digest(&[request.contract.as_bytes()]),
         ..Binding::default()
     };
-    watch::rules::deal(tx, &mut binding);
+    if !request.without_canary {
+        watch::rules::deal(tx, &mut binding);
+    }
     let transcript = Some(Transcript { source: Some(source), ..Transcript::default() });
     let body = Body { transcript, text: mask::text(&request.contract).into_owned(), ..Body::default() };
     tx.record_with(Fact::RunBound(RunBound { binding: Some(binding), lease: None }), &body);
@@ -102,7 +107,8 @@ pub fn record_transcript(tx: &mut Tx, intake: Intake, sender: &Caller) -> Result
     // outranks a claim.
     let rank = result.outcome().rank(&check);
     let outranks = |held: &OutcomeRecorded| {
-        held.from_source && (!claimed, rank) > (!held.claimed, held.outcome().rank(&held.check))
+        held.is_self_graded()
+            || held.from_source && (!claimed, rank) > (!held.claimed, held.outcome().rank(&held.check))
     };
     if rank.is_some() && run.lease.is_none() && run.outcome.as_ref().is_none_or(|(_, held)| outranks(held)) {
         let origin = OutcomeRecorded { claimed, from_source: true, check, ..OutcomeRecorded::default() };
@@ -223,11 +229,16 @@ pub fn record_outcome(tx: &mut Tx, request: RecordOutcomeRequest) -> Result<Rece
         let message = format!("{} is work under a lease, and only its worker can report on it", short(run.id()));
         return Err(Problem::refused("leased", message));
     }
+    let claimed = is_agent(&tx.actor);
+    let is_decided = run.outcome.as_ref().is_some_and(|(_, held)| !held.is_self_graded());
+    if claimed && (is_decided || run.binding.purpose() != Purpose::Ordinary) {
+        return Err(Problem::refused("already-decided", format!("{} is not for an agent to judge", short(run.id()))));
+    }
     let result = decided(request.result)?;
     let same = |recorded: &OutcomeRecorded| {
         let fingerprint = |failure: Option<Failure>| failure.map(|failure| (failure.fingerprint, failure.severe));
         !recorded.from_source
-            && recorded.outcome == result.outcome
+            && (recorded.outcome, recorded.claimed) == (result.outcome, claimed)
             && fingerprint(recorded.failure) == fingerprint(failure_of(tx.keys, &result))
     };
     if run.outcome.as_ref().is_some_and(|(_, recorded)| same(recorded)) {
@@ -244,7 +255,7 @@ pub fn decided(result: Option<RunResult>) -> Result<RunResult> {
 
 /// Records an Outcome, and raises or withdraws Signals to match.
 pub fn conclude(tx: &mut Tx, run: &RunState, result: RunResult) -> Receipt {
-    record_result(tx, run, result, OutcomeRecorded::default());
+    record_result(tx, run, result, OutcomeRecorded { claimed: is_agent(&tx.actor), ..OutcomeRecorded::default() });
     let run = tx.get(&RUNS, run.id()).unwrap_or_default();
     tickets::rules::reconcile(tx, &run)
 }
@@ -275,13 +286,14 @@ pub fn give_feedback(tx: &mut Tx, request: GiveFeedbackRequest) -> Result<Receip
     let run = find(tx, tx.keys, &request.run_id)?;
     let feedback = required(request.feedback, "feedback")?;
     let note = mask::text(feedback.note.trim());
-    let said = tx.keys.fingerprint(&format!("{} {note}", feedback.good));
+    let claimed = is_agent(&tx.actor);
+    let said = tx.keys.fingerprint(&format!("{}{} {note}", if claimed { "claimed " } else { "" }, feedback.good));
     if run.feedback == said {
         return duplicate(run.id());
     }
     let failure =
         (!feedback.good && !note.is_empty()).then(|| intake::failure(tx.keys, FailureClass::Feedback, "", &note));
-    let given = FeedbackGiven { run_id: run.id().to_owned(), good: feedback.good, failure, digest: said };
+    let given = FeedbackGiven { run_id: run.id().to_owned(), good: feedback.good, failure, digest: said, claimed };
     tx.record_with_text(Fact::FeedbackGiven(given), &note);
 
     let run = tx.get(&RUNS, run.id()).unwrap_or_default();

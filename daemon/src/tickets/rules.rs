@@ -69,8 +69,10 @@ fn grounds(run: &RunState) -> Vec<(Failure, i64)> {
     if !run.teaches() {
         return vec![];
     }
-    // An agent that was met has recovered from its tool errors, but a person's complaint stands.
-    let errors_count = matches!(run.outcome(), Outcome::Unspecified | Outcome::NotMet);
+    // An agent that was met has recovered from its tool errors, but a person's complaint stands. Its own word
+    // clears nothing.
+    let errors_count = matches!(run.outcome(), Outcome::Unspecified | Outcome::NotMet)
+        || run.outcome.as_ref().is_some_and(|(_, recorded)| recorded.is_self_graded());
     let counts = |failure: &&Failure| {
         errors_count || matches!(failure.class(), FailureClass::Feedback | FailureClass::Correction)
     };

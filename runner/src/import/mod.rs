@@ -20,7 +20,7 @@ use tianwen_proto::{
     Client, Context, Fault, Problem, Result,
     v1::{FileStamp, Files, RecordFilesRequest, RecordTranscriptsRequest, Totals, Transcript},
 };
-use tianwen_transcript::{Report, read_file};
+use tianwen_transcript::{Report, read_session};
 use tokio::sync::mpsc;
 
 use crate::{
@@ -39,6 +39,7 @@ pub struct Importer<'a> {
     client: &'a Client,
     project: &'a Project,
     scope: Option<String>,
+    session: String,
     /// The files that this importer has tried, by path. Asked again, it passes over those that have not changed.
     tried: HashMap<Vec<u8>, FileStamp>,
 }
@@ -70,7 +71,12 @@ struct Scopes {
 impl<'a> Importer<'a> {
     /// With a `scope`, every Run gets that one.
     pub fn new(client: &'a Client, project: &'a Project, scope: Option<String>) -> Self {
-        Self { client, project, scope, tried: HashMap::new() }
+        Self { client, project, scope, session: String::new(), tried: HashMap::new() }
+    }
+
+    /// Takes only this session from a database that holds many.
+    pub fn of_session(self, session: &str) -> Self {
+        Self { session: session.to_owned(), ..self }
     }
 
     /// Registers the project's Skills, so that a log's use of one is matched to a version. Returns why any was not.
@@ -126,7 +132,8 @@ impl<'a> Importer<'a> {
         let scopes =
             Scopes { chosen: self.scope.clone(), project: self.project.scope.clone(), by_folder: HashMap::new() };
         let (sender, mut reads) = mpsc::channel(1);
-        let reader = tokio::task::spawn_blocking(move || read_batch(files, scopes, &sender));
+        let session = self.session.clone();
+        let reader = tokio::task::spawn_blocking(move || read_batch(files, &session, scopes, &sender));
         let (mut imported, mut done) = (Imported::default(), RecordFilesRequest::default());
         while let Some(read) = reads.recv().await {
             match read {
@@ -150,7 +157,9 @@ impl<'a> Importer<'a> {
         }
         // Only now is everything in these files on the ledger.
         reader.await.or_broken("a reader failed")??;
-        self.client.record_files(done).await?;
+        if self.session.is_empty() {
+            self.client.record_files(done).await?;
+        }
         Ok(imported)
     }
 }
@@ -170,11 +179,11 @@ fn batches(files: Vec<LogFile>) -> Vec<Vec<LogFile>> {
     batches
 }
 
-fn read_batch(files: Vec<LogFile>, mut scopes: Scopes, sender: &mpsc::Sender<Read>) -> Result<()> {
+fn read_batch(files: Vec<LogFile>, session: &str, mut scopes: Scopes, sender: &mpsc::Sender<Read>) -> Result<()> {
     let send = |read| sender.blocking_send(read).or_broken("the import has stopped");
     let (mut transcripts, mut bytes) = (vec![], 0);
     for file in files {
-        let report = read_file(&file.path, &mut |mut part| {
+        let report = read_session(&file.path, session, &mut |mut part| {
             scopes.assign(&mut part);
             bytes += part.encoded_len();
             transcripts.push(part);

@@ -13,14 +13,14 @@ mod rota;
 mod search;
 mod setup;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
 
 use tianwen_proto::{
     Client, Problem, Result,
     text::short,
     v1::{
-        Candidate, Evaluation, EvaluationReport, FreezeProtocolRequest, MoveKind, Outlook, Pointer, Reason, Stage,
-        Standing, Verdict,
+        Candidate, Evaluation, EvaluationReport, FreezeProtocolRequest, MoveKind, Outlook, Pointer, Reason, SkillFiles,
+        Stage, Standing, Verdict,
     },
 };
 
@@ -133,6 +133,20 @@ impl<'a, O: Owner> Loop<'a, O> {
         Ok(this.summary)
     }
 
+    /// The files of `--candidate`, which is a path or the id of a Candidate that was proposed before.
+    async fn offered(&self, path: &Path, parent: &SkillFiles) -> Result<SkillFiles> {
+        let Some(id) = path.to_str().filter(|id| id.starts_with("candidate-") && !id.contains('.') && !path.exists())
+        else {
+            return crate::skill::read_candidate(path, parent);
+        };
+        let candidate = self.client.get_candidate(id).await?;
+        if ![&candidate.parent_version, &candidate.version].contains(&&parent.version()) {
+            return Err(Problem::refused("stale-parent", format!("{id} does not build on the active version"))
+                .hint("have it proposed again"));
+        }
+        self.client.get_version(&candidate.version).await
+    }
+
     async fn advance(&mut self) -> Result<()> {
         if let Some(base) = &self.setup.against {
             return self.compare(base).await;
@@ -146,7 +160,10 @@ impl<'a, O: Owner> Loop<'a, O> {
         }
         let active = self.summary.pointer.version.clone();
         let parent = self.client.get_version(&active).await?;
-        let offered = path.as_ref().map(|path| crate::skill::read_candidate(path, &parent)).transpose()?;
+        let offered = match path {
+            Some(path) => Some(self.offered(path, &parent).await?),
+            None => None,
+        };
         let state = self.folder.state().await?;
         if matches!(state, State::Lagging) {
             self.folder.follow().await?;

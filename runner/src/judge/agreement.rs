@@ -41,7 +41,8 @@ impl Judge {
             let binding = run.binding.unwrap_or_default();
             let skills: Vec<_> = run.skills_used.iter().chain(&binding.manifest).map(|one| &one.name).collect();
             let detail = client.get_run_detail(&binding.run_id).await?;
-            let (items, said) = (detail.transcript.unwrap_or_default().items, detail.feedback.last());
+            let (items, said) =
+                (detail.transcript.unwrap_or_default().items, detail.feedback.iter().rfind(|given| !given.claimed));
             let (Some(turn), Some(said), true) =
                 (Turn::last(&items), said, skills.is_empty() || skills.contains(&&skill.name))
             else {

@@ -31,7 +31,11 @@ pub fn responses(asked: &Asked, reply: Reply) -> Response {
             vec![json!({ "type": "message", "id": "msg_1", "role": "assistant", "content": [{ "type": "output_text", "text": text }] })]
         }
         Reply::Calls(calls) => numbered(asked, calls)
-            .map(|(id, name, arguments)| json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments }))
+            .map(|(id, name, arguments)| {
+                // An MCP server's tool is scripted as `namespace/name`.
+                let (namespace, name) = name.split_once('/').map_or((None, name), |(server, name)| (Some(server), name));
+                json!({ "type": "function_call", "call_id": id, "namespace": namespace, "name": name, "arguments": arguments })
+            })
             .collect(),
         other => return respond(asked, other),
     };

@@ -83,10 +83,12 @@ pub(super) fn role(name: &str) -> Option<Role> {
     }
 }
 
-/// A message, where one in the user's role that opens with a runtime's tag or stock phrase is a notice.
+/// A message, where one in the user's role that opens with a runtime's tag or stock phrase is a notice. So is a
+/// command to Tianwen, which is neither a task nor a correction.
 pub(crate) fn spoken(role: Role, text: String) -> Content {
     let notice = re!(r"(?x) ^\s*(?: <(?:[a-z]+[-_][a-z_-]+|skill|system|INSTRUCTIONS|permissions\ instructions)[\s>]
         | \[(?:Request\ interrupted|SYSTEM|System) | \#\ AGENTS\.md\ instructions | Caveat:\ The\ messages\ below
+        | [/$]tianwen-(?:goal|feedback) | Tianwen\ command:
         | Observation:\n | This\ session\ is\ being\ continued | \w+\ hook\ feedback: | Background\ (?:command|task|job)\ )");
     items::message(if role == Role::User && notice.is_match(&text) { Role::Notice } else { role }, text)
 }

@@ -43,7 +43,13 @@ trait Reader {
 
 /// Hands `sink` what the log at `path` holds, in parts of about a megabyte. Masking is left to the receiver.
 pub fn read_file(path: &Path, sink: &mut dyn FnMut(Transcript) -> Result<()>) -> Result<Report> {
+    read_session(path, "", sink)
+}
+
+/// The same, but of a database with many sessions only the one named.
+pub fn read_session(path: &Path, session: &str, sink: &mut dyn FnMut(Transcript) -> Result<()>) -> Result<Report> {
     let mut out = Output::new(sink);
+    out.only = session;
     let read = read(path, &mut out);
     out.flush();
     out.sent?;

@@ -97,12 +97,13 @@ pub(super) fn read_database(path: &Path, out: &mut Output) -> rusqlite::Result<(
         return Ok(());
     }
     out.report.format = FORMAT;
-    let mut query = database.prepare(
+    let wanted = if out.only.is_empty() { "?1 = ''" } else { "s.id = ?1" };
+    let mut query = database.prepare(&format!(
         "SELECT s.id, s.parent_id, s.directory, s.version, m.id, m.data, p.id, p.data
          FROM session s JOIN message m ON m.session_id = s.id LEFT JOIN part p ON p.message_id = m.id
-         ORDER BY m.session_id, m.time_created, m.id, p.id",
-    )?;
-    let mut rows = query.query([])?;
+         WHERE {wanted} ORDER BY m.session_id, m.time_created, m.id, p.id",
+    ))?;
+    let mut rows = query.query([out.only])?;
     while let Some(row) = rows.next()?.filter(|_| out.sent.is_ok()) {
         let [id, parent_id, directory, version, message_id, message, part_id, part] = std::array::from_fn(|column| {
             Text(input::text(row.get_ref(column).ok().and_then(|value| value.as_bytes().ok()).unwrap_or_default()))

@@ -90,7 +90,8 @@ impl Stage {
             }
             Demo::ResearchPreview => met().await.map(drop),
             Demo::ExplicitCorrection => {
-                let feedback = Some(Feedback { good: false, note: "Say so when a paper is undated.".to_owned() });
+                let feedback =
+                    Some(Feedback { good: false, note: "Say so when a paper is undated.".to_owned(), claimed: false });
                 client
                     .give_feedback(GiveFeedbackRequest { run_id: met().await?, feedback, ..Default::default() })
                     .await

@@ -1,6 +1,7 @@
 //! Starting and resuming. All that could need a person is settled here, before the work begins.
 
 use std::{
+    convert::identity,
     env,
     fs::File,
     path::Path,
@@ -17,6 +18,7 @@ use tianwen_runner::{
     folder::Folder,
     goal::{Post, Posting},
     model::ModelChoice,
+    project::Project,
 };
 
 use super::{
@@ -27,7 +29,7 @@ use crate::{Answer, commands::improve::ModelFlags, context::Context, out};
 
 const DEFAULT_BUDGET: Budget = Budget { tokens: 2_000_000, micro_usd: 0, seconds: 8 * 3_600 };
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Grants")]
 pub struct Grants {
     /// Its agents may change no file
@@ -47,7 +49,7 @@ pub struct Grants {
     skill: Vec<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Work")]
 pub struct Work {
     /// Leave it to a background worker
@@ -134,8 +136,8 @@ impl Work {
     }
 }
 
-fn here(context: &Context) -> Result<Posting> {
-    let workspace = context.project()?.root;
+fn within(project: Project) -> Result<Posting> {
+    let workspace = project.root;
     if workspace.parent().is_none()
         || env::home_dir().and_then(|home| home.canonicalize().ok()).is_some_and(|home| home.starts_with(&workspace))
     {
@@ -146,6 +148,32 @@ fn here(context: &Context) -> Result<Posting> {
 }
 
 pub async fn start(context: &Context, charter: Charter, grants: Grants, work: Work) -> Answer {
+    let asks = !work.yes;
+    let (goal_id, posting) = open(context, context.project()?, charter, grants, work, identity).await?;
+    let client = context.client().await?;
+    out::Stream::Err.line(&view::terms(&client.get_goal_detail(&goal_id).await?, &posting.workspace));
+    go(context, &client, &goal_id, &posting, asks).await
+}
+
+/// Records an agent's Goal on the usual terms. `goal resume` then gives it its worker.
+pub async fn open_for_agent(
+    context: &Context,
+    project: Project,
+    charter: Charter,
+    runtime: Option<String>,
+) -> Result<(String, Posting)> {
+    let work = Work { detach: true, runtime, ..Work::default() };
+    open(context, project, charter, Grants::default(), work, Client::for_agent).await
+}
+
+async fn open(
+    context: &Context,
+    project: Project,
+    charter: Charter,
+    grants: Grants,
+    work: Work,
+    asker: fn(Client) -> Client,
+) -> Result<(String, Posting)> {
     // A mistyped subcommand must not become a paid request.
     if charter.objective.trim().chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-') {
         return Err(Problem::input(format!(
@@ -154,8 +182,8 @@ pub async fn start(context: &Context, charter: Charter, grants: Grants, work: Wo
         ))
         .hint("see tianwen goal --help"));
     }
-    let (budget, asks) = (work.budget(DEFAULT_BUDGET), !work.yes);
-    let (posting, post) = work.settle(here(context)?).await?;
+    let budget = work.budget(DEFAULT_BUDGET);
+    let (posting, post) = work.settle(within(project)?).await?;
     let (project, client) = (posting.project()?, context.client().await?);
     let skills = if grants.skill.is_empty() { project.skills.keys().cloned().collect() } else { grants.skill };
     for folder in skills.iter().filter_map(|name| Folder::new(&client, &project, name).ok()) {
@@ -173,7 +201,7 @@ pub async fn start(context: &Context, charter: Charter, grants: Grants, work: Wo
     };
     let terms = Terms { scope: project.scope, budget: Some(budget), grants: Some(given), skills };
     let (runtime, model) = (post.planner.label(), post.planner.model());
-    let goal_id = client
+    let goal_id = asker(client)
         .start_goal(StartGoalRequest {
             charter: Some(charter),
             terms: Some(terms),
@@ -184,8 +212,7 @@ pub async fn start(context: &Context, charter: Charter, grants: Grants, work: Wo
         .await?
         .id;
     posting.save(&context.home, &goal_id)?;
-    out::Stream::Err.line(&view::terms(&client.get_goal_detail(&goal_id).await?, &posting.workspace));
-    go(context, &client, &goal_id, &posting, asks).await
+    Ok((goal_id, posting))
 }
 
 pub async fn resume(context: &Context, client: &Client, typed: &str, work: Work) -> Answer {
@@ -200,7 +227,7 @@ pub async fn resume(context: &Context, client: &Client, typed: &str, work: Work)
             .as_ref()
             .is_some_and(|terms| context.project().is_ok_and(|project| project.scope == terms.scope)) =>
         {
-            here(context)?
+            within(context.project()?)?
         }
         None => {
             return Err(Problem::input("this Goal was started elsewhere, and is of another scope")

@@ -3,9 +3,9 @@
 
 mod attend;
 mod launch;
-mod view;
+pub mod view;
 
-pub use launch::micro_usd;
+pub use launch::{micro_usd, open_for_agent};
 use serde_json::json;
 use tianwen_proto::{
     Client, Problem, Result,
@@ -63,6 +63,11 @@ impl Criteria {
                 .collect(),
         }
     }
+}
+
+/// A charter whose criteria are all checks.
+pub fn checked(objective: String, check: Vec<String>) -> Charter {
+    Criteria { check, criterion: vec![] }.charter(objective)
 }
 
 #[derive(clap::Subcommand)]
@@ -157,8 +162,14 @@ impl Args {
             Command::Resume { goal, work } => return launch::resume(context, &client, &goal, work).await,
             Command::Work { goal } => return launch::work_in_background(context, &client, &goal).await,
             Command::Feedback { goal, task, good, note, .. } => {
-                return feedback(context, &client, goal, &task, Feedback { good, note: note.unwrap_or_default() })
-                    .await;
+                return feedback(
+                    context,
+                    &client,
+                    goal,
+                    &task,
+                    Feedback { good, note: note.unwrap_or_default(), claimed: false },
+                )
+                .await;
             }
             Command::Guide { goal, text } => {
                 client.guide_goal(GuideGoalRequest { goal_id: goal, text, ..Default::default() }).await
@@ -184,7 +195,7 @@ impl Args {
     }
 }
 
-fn number(label: &str) -> Result<u32> {
+pub fn number(label: &str) -> Result<u32> {
     task_number(label).ok_or_else(|| {
         Problem::input(format!("`{label}` is no Task")).hint("write it as `tianwen goal show` does, such as t3")
     })
