@@ -28,6 +28,7 @@ mod state;
 mod tickets;
 mod watch;
 mod work;
+mod workflows;
 
 pub use audit::{bundle, mismatch, verify_stopped};
 pub use evaluation::{gate, power, verdict};

@@ -233,7 +233,8 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         skills_server::SkillsServer,
         tickets_server::TicketsServer,
         watches_server::WatchesServer,
-        work_server::WorkServer
+        work_server::WorkServer,
+        workflows_server::WorkflowsServer
     );
     Ok(routes.prepare())
 }

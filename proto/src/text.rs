@@ -101,6 +101,7 @@ words!(
     v1::Reason,
     v1::Role,
     v1::Split,
+    v1::StepFailure,
     v1::TaskKind,
     v1::TaskStatus,
     v1::TaskType,
@@ -108,7 +109,8 @@ words!(
     v1::Tier,
     v1::TokenRole,
     v1::Verdict,
-    v1::WatchState
+    v1::WatchState,
+    v1::WorkflowStatus
 );
 
 impl std::fmt::Display for v1::Author {

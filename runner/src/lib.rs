@@ -31,3 +31,5 @@ pub mod suite;
 pub mod table;
 mod worker;
 pub mod yaml;
+
+pub use worker::attending;

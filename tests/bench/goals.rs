@@ -37,6 +37,7 @@ async fn measure(count: usize) -> [String; 5] {
             instructions: "Do the next thing. ".repeat(20),
             check: "true".into(),
             writes: vec![format!("out/{place}")],
+            ..TaskText::default()
         }),
         depends_on: [WIDTH, WIDTH + 1]
             .iter()

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod calls;
+pub mod court;
 pub mod desk;
 pub mod judge;
 pub mod model;

@@ -104,6 +104,12 @@ pub fn points(typed: &str) -> Result<f64, &'static str> {
         .ok_or("write points from 0.5 to 50, such as 5")
 }
 
+impl From<ModelChoice> for ModelFlags {
+    fn from(ModelChoice { provider, base_url, model }: ModelChoice) -> Self {
+        Self { provider, base_url, model }
+    }
+}
+
 impl From<ModelFlags> for ModelChoice {
     fn from(ModelFlags { provider, base_url, model }: ModelFlags) -> Self {
         Self { provider, base_url, model }

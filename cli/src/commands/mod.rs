@@ -8,6 +8,7 @@ mod check;
 mod completions;
 mod connect;
 mod consent;
+pub mod court;
 mod daemon;
 mod demo;
 mod doctor;
@@ -128,6 +129,8 @@ pub enum Command {
     Demo(demo::Args),
     Completions(completions::Args),
     Man(man::Args),
+    #[command(flatten)]
+    Court(court::Command),
 }
 
 impl Command {
@@ -188,6 +191,7 @@ impl Command {
             Self::Model(args) => args.run(context).await,
             Self::Doctor(args) => args.run(context).await,
             Self::Demo(args) => args.run().await,
+            Self::Court(command) => command.run(context).await,
         }
     }
 }

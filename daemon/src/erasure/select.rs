@@ -118,7 +118,12 @@ fn last_heard_us(engine: &Engine, run: &RunState, parts: &[Transcript]) -> Resul
     }
     engine.read(|view| {
         let goal = goals::view::find(view, &run.binding.goal_id)?.goal;
-        let ending = view.get(&NOTICES, (&goal.goal_id, goal.notices)).filter(|_| goal.is_over());
-        Ok(ending.map_or(i64::MAX, |(_, time_us)| time_us))
+        let ending = view.get(&NOTICES, (&goal.goal_id, goal.notices)).map(|(_, time_us)| time_us);
+        // A workflow that failed or was left at a checkpoint is never over, and must not be kept for that.
+        let last_step_us = goals::view::task(view, &goal.goal_id, goal.tasks).leased_us;
+        Ok(match goal.is_workflow {
+            true => ending.unwrap_or(0).max(last_step_us).max(run.started_us),
+            false => ending.filter(|_| goal.is_over()).unwrap_or(i64::MAX),
+        })
     })
 }

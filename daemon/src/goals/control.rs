@@ -22,14 +22,20 @@ use crate::{
     access::is_agent,
     engine::Tx,
     ids::{check_name, required, tame_name},
-    release,
+    release, workflows,
 };
 
 pub fn receipt(state: &GoalState) -> Receipt {
     Receipt { id: state.goal.goal_id.clone(), revision: state.goal.revision, ..Receipt::default() }
 }
 
+/// A Goal that its Planner and its owner can still steer.
 pub fn unfinished(view: &View, typed: &str) -> Result<GoalState> {
+    let state = not_over(view, typed)?;
+    workflows::rules::refuse_planning(&state.goal).map(|()| state)
+}
+
+pub fn not_over(view: &View, typed: &str) -> Result<GoalState> {
     let state = find(view, typed)?;
     match state.goal.is_over() {
         true => Err(Problem::refused(
@@ -106,7 +112,7 @@ pub fn redirect(tx: &mut Tx, request: RedirectGoalRequest) -> Result<Receipt> {
     Ok(have_a_say(tx, &state.goal.goal_id, ""))
 }
 
-fn drop_open(tx: &mut Tx, state: &GoalState) {
+pub fn drop_open(tx: &mut Tx, state: &GoalState) {
     drop_all(tx, &state.goal.goal_id, open_tasks(tx, state).iter().map(|task| task.node.number).collect());
 }
 
@@ -151,7 +157,7 @@ pub fn resume(tx: &mut Tx, request: ResumeGoalRequest) -> Result<Receipt> {
 pub fn cancel(tx: &mut Tx, request: CancelGoalRequest) -> Result<Receipt> {
     let state = find(tx, &request.goal_id)?;
     if state.goal.status() != GoalStatus::Cancelled {
-        unfinished(tx, &request.goal_id)?;
+        not_over(tx, &request.goal_id)?;
         drop_open(tx, &state);
         set_status(tx, GoalChanged { status: GoalStatus::Cancelled.into(), ..running(&state.goal.goal_id) }, "");
     }
@@ -159,7 +165,7 @@ pub fn cancel(tx: &mut Tx, request: CancelGoalRequest) -> Result<Receipt> {
 }
 
 pub fn answer(tx: &mut Tx, request: AnswerQuestionRequest) -> Result<Receipt> {
-    let goal_id = unfinished(tx, &request.goal_id)?.goal.goal_id;
+    let goal_id = not_over(tx, &request.goal_id)?.goal.goal_id;
     let asked = task(tx, &goal_id, request.task);
     let status = match (asked.status, asked.criterion, request.outcome()) {
         (TaskStatus::Asking, Some(_), _) if is_agent(&tx.actor) => {

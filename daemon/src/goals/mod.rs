@@ -6,10 +6,11 @@
 //! Invariants: a Task depends only on lower numbers, so there is no cycle. A settled Task never changes. A Goal is
 //! complete only when every criterion has a met Outcome from after its last piece of work.
 
-mod control;
+pub mod control;
 mod plan;
 pub mod schedule;
 mod service;
 pub mod view;
 
 pub use control::cancel;
+pub use service::body;

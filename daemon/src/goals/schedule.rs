@@ -15,7 +15,7 @@ use crate::{
     ids::tame_name,
     release,
     runs::{self, view::RunState},
-    work,
+    work, workflows,
 };
 
 /// A Task is tried this often, with its earlier failure in view, before the Planner has to plan around it.
@@ -39,6 +39,7 @@ pub fn pick(
 ) -> Result<Option<(String, u32, Binding)>> {
     let goal = find(tx, &request.job_id)?.goal;
     let id = &goal.goal_id;
+    workflows::rules::refuse_planning(&goal)?;
     for lost in goal.running.iter().map(|number| task(tx, id, *number)).collect::<Vec<_>>() {
         if !lost.lease.as_ref().is_some_and(is_held) {
             interrupt(tx, &lost, TaskStatus::Ready, true);
@@ -203,7 +204,7 @@ fn interrupt(tx: &mut Tx, task: &TaskState, status: TaskStatus, lease_lost: bool
     tx.record(Fact::TaskChanged(changed));
 }
 
-fn change(tx: &mut Tx, goal_id: &str, number: u32, status: TaskStatus) {
+pub fn change(tx: &mut Tx, goal_id: &str, number: u32, status: TaskStatus) {
     tx.record(Fact::TaskChanged(TaskChanged {
         goal_id: goal_id.to_owned(),
         task: number,
@@ -223,7 +224,7 @@ pub fn review(tx: &mut Tx, goal_id: &str) -> GoalState {
     let is_worked_off = !goal.wants_plan && goal.open() == 0;
     let is_idle = !goal.wants_plan && goal.running.is_empty() && tx.scan(&READY, goal_id).next().is_none();
     let (status, hold) = match goal.hold() {
-        _ if goal.is_over() => return now,
+        _ if goal.is_over() || goal.is_workflow => return now,
         _ if is_worked_off && now.verifying => (GoalStatus::Completed, Hold::Unspecified),
         Hold::Owner | Hold::Budget | Hold::Fault | Hold::NoPlan => return now,
         _ if now.setbacks >= MOST_SETBACKS || now.failed_verifications >= MOST_FAILED_VERIFICATIONS => {

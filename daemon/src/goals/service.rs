@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Event 0 stands for none.
-fn body(engine: &Engine, sequence: u64) -> Result<Body> {
+pub fn body(engine: &Engine, sequence: u64) -> Result<Body> {
     if sequence == 0 { Ok(Body::default()) } else { engine.body(sequence) }
 }
 
@@ -128,7 +128,8 @@ impl Goals for Service {
         let ListGoalsRequest { scope, page } = request.get_ref();
         let paging = Paging::new(page.as_ref())?;
         let is_wanted = |state: &GoalState| {
-            scope.is_empty() || state.goal.terms.as_ref().is_some_and(|terms| terms.scope == *scope)
+            !state.goal.is_workflow
+                && (scope.is_empty() || state.goal.terms.as_ref().is_some_and(|terms| terms.scope == *scope))
         };
         let (states, next_page) = self.engine.read(|view| {
             let ids = view.scan_after(&GOAL_ORDER, (), Order::Descending, &paging.after);

@@ -24,6 +24,12 @@ use crate::{
 #[derive(Default)]
 pub struct Attendance(Mutex<Vec<u64>>);
 
+impl Attendance {
+    pub fn has(&self, worker: u64) -> bool {
+        self.0.lock().contains(&worker)
+    }
+}
+
 struct Present(Arc<Attendance>, u64);
 
 impl Drop for Present {

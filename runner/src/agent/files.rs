@@ -113,7 +113,7 @@ fn first(most: usize, mut lines: impl Iterator<Item = String>) -> String {
 }
 
 /// Each file that git would not ignore, with its path as the agent would write it.
-fn walk(view: View, root: &Path, pattern: Option<&str>) -> Result<impl Iterator<Item = (PathBuf, String)>> {
+pub fn walk(view: View, root: &Path, pattern: Option<&str>) -> Result<impl Iterator<Item = (PathBuf, String)>> {
     let View { workspace, rules } = view;
     fs::metadata(root)?;
     let matcher = pattern.map(|pattern| matcher(pattern, root)).transpose()?;

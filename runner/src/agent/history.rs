@@ -3,14 +3,17 @@
 //! Compaction calls no model. Tool results and arguments are nearly all of a history, and what is cut from them can
 //! be read again from the workspace.
 
-use genai::chat::{ChatMessage, ContentPart, MessageContent, ToolResponse};
+use genai::chat::{ChatMessage, ContentPart, MessageContent, ToolCall, ToolResponse};
 use serde_json::Value;
-use tianwen_proto::v1::Role;
+use tianwen_proto::v1::{Item, Role, ToolResult, item::Content};
 
 use crate::{model::Reply, runtime::Assignment};
 
 /// From none to most: the characters that each text keeps in earlier rounds, and in the newest.
 const COMPACTIONS: [(usize, usize); 4] = [(usize::MAX, usize::MAX), (1_000, usize::MAX), (200, 8_000), (60, 1_000)];
+
+const INTERRUPTED: &str =
+    "This call was interrupted. It may have run in whole, in part or not at all, so look before you repeat it.";
 
 pub struct History {
     /// The conversation so far, and the prompt.
@@ -27,6 +30,28 @@ impl History {
             _ => ChatMessage::user(said.text.as_str()),
         });
         Self { opening: earlier.chain([ChatMessage::user(prompt)]).collect(), rounds: Vec::new(), compaction: 0 }
+    }
+
+    /// Takes up the rounds that these items record, and says how often the model had been called.
+    pub fn restore(&mut self, items: &[Item]) -> usize {
+        let mut turns = 0;
+        for Item { id, content, .. } in items {
+            match (content, id.strip_prefix("turn-"), self.rounds.last_mut()) {
+                (Some(Content::Message(said)), Some(turn), _) => {
+                    turns = turn.parse().unwrap_or(turns);
+                    self.push(Reply { text: said.text.clone(), ..Reply::default() }, vec![]);
+                }
+                (Some(Content::ToolCall(call)), _, Some((reply, results))) => {
+                    let fn_arguments = serde_json::from_str(call.arguments()).unwrap_or_default();
+                    let (call_id, fn_name) = (id.clone(), call.tool.clone());
+                    reply.calls.push(ToolCall { call_id, fn_name, fn_arguments, thought_signatures: None });
+                    results.push(call.result.clone().map_or(INTERRUPTED.to_owned(), told));
+                }
+                _ => {}
+            }
+        }
+        self.rounds.retain(|(_, results)| !results.is_empty());
+        turns
     }
 
     pub fn rounds(&self) -> usize {
@@ -73,6 +98,11 @@ impl History {
         }
         messages
     }
+}
+
+/// A result as the model gets it.
+pub fn told(ToolResult { text, is_error }: ToolResult) -> String {
+    if is_error { format!("Error: {text}") } else { text }
 }
 
 /// Leaves out the middle, since a command's verdict is at its end.

@@ -1,6 +1,6 @@
 //! The built-in agent: a model, its tools, and the loop between them. Every effect goes through the broker.
 
-mod files;
+pub(crate) mod files;
 mod history;
 mod mcp;
 mod tools;
@@ -10,9 +10,10 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use genai::chat::ToolCall;
 use history::History;
-pub(crate) use history::shorten;
+pub use history::shorten;
 pub use mcp::McpConfig;
 pub(crate) use mcp::Server as McpServer;
+use serde_json::Value;
 use tianwen_proto::{
     Problem,
     v1::{self, Ending, Item, Role, Step, ToolResult, item::Content},
@@ -42,12 +43,29 @@ pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 /// Gives `read_file` the text at a URI, or says why it cannot.
 pub type Library = Arc<dyn Fn(String) -> BoxFuture<'static, Result<String, String>> + Send + Sync>;
 
+/// Completes when the items so far are on the ledger.
+pub type Flush = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// What a caller may ask of a model besides its assignment. Other runtimes do without.
+#[derive(Clone, Default)]
+pub struct Manner {
+    /// A JSON Schema for the answer. It is enforced only where no tool is on offer, since many servers then call none.
+    pub schema: Option<Value>,
+    /// Unless the user has set one.
+    pub temperature: f64,
+    /// The items of an interrupted attempt, from which it goes on.
+    pub earlier: Vec<Item>,
+    /// Awaited before each effect and after it.
+    pub flush: Option<Flush>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Agent {
     pub model: Model,
     pub servers: Vec<McpServer>,
     pub listener: Option<Listener>,
     pub library: Option<Library>,
+    pub manner: Box<Manner>,
 }
 
 /// One assignment under way.
@@ -93,13 +111,14 @@ impl Session<'_> {
     async fn run(&self, broker: &Broker) -> Result<Worked, Worked> {
         let toolbox = Toolbox::open(broker, self.assignment, self.agent).await.map_err(Worked::stopped)?;
         let mut history = History::new(self.assignment);
+        self.calls.set(history.restore(&self.agent.manner.earlier));
         loop {
             let reply = self.ask(&toolbox, &mut history).await?;
             if reply.calls.is_empty() || reply.truncated {
                 return Ok(conclude(reply, self.assignment));
             }
             self.record(&reply);
-            if history.rounds() == ROUNDS {
+            if history.rounds() >= ROUNDS {
                 return Err(Worked::failed(
                     Ending::TimedOut,
                     "the agent ran out of tool rounds",
@@ -124,6 +143,7 @@ impl Session<'_> {
             let messages = history.messages();
             let request = Request {
                 tools: &toolbox.offered,
+                schema: self.agent.manner.schema.as_ref().filter(|_| toolbox.offered.is_empty()),
                 listener: self.agent.listener.as_ref(),
                 ..Request::new(&toolbox.system, &messages, room, PATIENCE)
             };
@@ -192,14 +212,44 @@ impl Session<'_> {
             ));
         };
         record(None);
-        // Whoever records the call gets a turn before it takes effect.
-        tokio::task::yield_now().await;
+        self.flush().await;
         let done = toolbox.run(call).await;
         let (is_error, text) =
             (done.is_err(), history::shorten(&done.unwrap_or_else(|error| error), tools::RESULT_CHARS));
         record(Some(ToolResult { text: text.clone(), is_error }));
-        if is_error { format!("Error: {text}") } else { text }
+        self.flush().await;
+        history::told(ToolResult { text, is_error })
     }
+
+    /// Whoever records the items gets at least a turn.
+    async fn flush(&self) {
+        match &self.agent.manner.flush {
+            Some(flush) => flush().await,
+            None => tokio::task::yield_now().await,
+        }
+    }
+}
+
+/// One call of a tool, which no model has asked for.
+pub(crate) async fn use_tool(
+    broker: &Broker,
+    agent: &Agent,
+    name: &str,
+    arguments: Value,
+) -> tianwen_proto::Result<ToolResult> {
+    let alone =
+        Assignment { run_id: "", system: "", history: &[], prompt: "", skills: &[], limit: PATIENCE, on_item: &drop };
+    let servers = if name.starts_with("mcp_") { agent.servers.clone() } else { vec![] };
+    let agent = Agent { servers, ..agent.clone() };
+    let toolbox = Toolbox::open(broker, alone, &agent).await?;
+    let call = ToolCall {
+        call_id: String::new(),
+        fn_name: name.to_owned(),
+        fn_arguments: arguments,
+        thought_signatures: None,
+    };
+    let done = toolbox.run(&call).await;
+    Ok(ToolResult { is_error: done.is_err(), text: shorten(&done.unwrap_or_else(|error| error), tools::RESULT_CHARS) })
 }
 
 fn said(id: &str, reply: &Reply) -> Item {

@@ -4,6 +4,7 @@
 //! policy by the [`sandbox`](crate::sandbox).
 
 mod classify;
+mod copy;
 mod policy;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use classify::{Risk, classify};
+pub use copy::WorkspaceCopy;
 pub use policy::{Approver, Budget, Grants, Policy};
 use regex::Regex;
 use tempfile::TempDir;

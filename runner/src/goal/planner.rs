@@ -226,6 +226,7 @@ fn request(plan: Plan, detail: &GoalDetail) -> Result<RevisePlanRequest> {
             instructions: step.instructions,
             check: step.check.unwrap_or_default(),
             writes: step.writes,
+            ..TaskText::default()
         };
         Ok(PlannedTask {
             key: step.id,

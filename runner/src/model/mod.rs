@@ -96,6 +96,8 @@ pub struct Model {
     server: Server,
     max_tokens: Option<u32>,
     temperature: f64,
+    /// Stands in while the user has set none, and is dropped if the server objects.
+    pub(crate) usual_temperature: f64,
     /// Set once the server has ignored a request for a stream, which is paid for all the same.
     cannot_stream: Arc<OnceLock<()>>,
 }
@@ -133,6 +135,7 @@ impl Model {
             server,
             max_tokens: config.max_tokens,
             temperature: config.temperature,
+            usual_temperature: 0.0,
             cannot_stream: Arc::default(),
         })
     }
@@ -222,7 +225,7 @@ impl Model {
     async fn negotiate(&self, request: Request<'_>) -> Result<Reply, Setback> {
         let mut system = request.system.to_owned();
         let mut options = ChatOptions {
-            temperature: Some(self.temperature),
+            temperature: Some(if self.temperature == 0.0 { self.usual_temperature } else { self.temperature }),
             max_tokens: self.max_tokens.or(Some(request.room)),
             response_format: request.schema.map(|schema| JsonSpec::new("answer", schema.clone()).into()),
             reasoning_effort: self.unsent_effort(),

@@ -14,6 +14,8 @@ use crate::source::{self, Lines};
 pub struct Saved {
     /// The provider to use where nothing names one.
     pub current: Option<String>,
+    /// The court's regime where nothing names one.
+    pub regime: Option<String>,
     #[serde(default)]
     provider: BTreeMap<String, Account>,
 }

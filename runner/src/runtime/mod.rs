@@ -22,12 +22,15 @@ use serde_json::{Value, json};
 use tianwen_proto::{
     Problem, Result,
     text::{Word, excerpt},
-    v1::{DailyBudget, Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, item::Content},
+    v1::{
+        DailyBudget, Ending, EvidenceClass, Item, Message, Outcome, Role, RunResult, SkillFiles, ToolResult,
+        item::Content,
+    },
 };
 
 pub use crate::model::Reply;
 use crate::{
-    agent::{self, Library, Listener, McpServer},
+    agent::{self, Library, Listener, Manner, McpServer},
     broker::{Broker, Grants, Policy},
     model::{Failure, Model, ModelChoice, ModelConfig, Request, with_schema},
     process,
@@ -196,11 +199,27 @@ impl Runtime {
         self
     }
 
+    pub fn in_manner(mut self, manner: Manner) -> Self {
+        if let Agent::Model(agent) = &mut self.agent {
+            agent.model.usual_temperature = manner.temperature;
+            *agent.manner = manner;
+        }
+        self
+    }
+
     /// Has its arms work as a role does, whose prompt ends with the Skill.
     pub fn in_role(mut self, preamble: &str, grants: Grants) -> Self {
         self.digest = digest(&json!([self.digest, preamble, format!("{grants:?}")])).to_string();
         self.isolation.grants = grants;
         Self { preamble: preamble.to_owned(), tools: self.is_model() && grants != Grants::default(), ..self }
+    }
+
+    /// Calls one of the built-in agent's tools, through the broker and without a model.
+    pub async fn use_tool(&self, broker: &Broker, name: &str, arguments: Value) -> Result<ToolResult> {
+        match &self.agent {
+            Agent::Model(agent) => agent::use_tool(broker, agent, name, arguments).await,
+            _ => Err(Problem::input(format!("runtime `{}` brings its own tools, and has no `{name}`", self.name))),
+        }
     }
 
     /// Whether it does more in an arm than answer.
@@ -343,7 +362,13 @@ impl Runtime {
 
 impl Agent {
     fn model(project: &Project, model: Model) -> Self {
-        Self::Model(agent::Agent { model, servers: McpServer::all(project), listener: None, library: None })
+        Self::Model(agent::Agent {
+            model,
+            servers: McpServer::all(project),
+            listener: None,
+            library: None,
+            manner: Box::default(),
+        })
     }
 }
 

@@ -1,0 +1,114 @@
+use std::path::{Path, PathBuf};
+
+use clap::{Args as _, FromArgMatches};
+use serde_json::json;
+use tianwen_court::{
+    Language,
+    decide::{self, Issue},
+    engine::goal_of_checkpoint,
+};
+use tianwen_proto::{Context as _, Problem, Result, v1::WorkflowStatus};
+use tianwen_runner::model::{Model, ModelChoice, ModelConfig, Saved};
+
+use super::sitting::{self, Flags};
+use crate::{
+    Answer,
+    commands::{goal, model},
+    context::Context,
+};
+
+/// Take a hard question through three departments and six ministries, to a report
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("what").required(true).args(["question", "issue", "resume", "list_models"]),
+    after_help = "Examples:\n  tianwen decide \"Should we move the shop to a hosted platform?\"\n  \
+        tianwen decide --issue examples/decide/office.json --yes\n  tianwen decide --resume goal-3f9a --goal"
+)]
+pub struct Args {
+    /// It is turned into an issue, for you to confirm
+    question: Option<String>,
+    /// A JSON file with a title, and any of background, constraints, goals, inputs and deadline
+    #[arg(long, value_name = "FILE")]
+    issue: Option<PathBuf>,
+    /// Go on with a decision, by its id or its checkpoint.json
+    #[arg(long, value_name = "ID")]
+    resume: Option<String>,
+    /// Where its folder goes
+    #[arg(long, value_name = "DIR", default_value = "outputs")]
+    out: PathBuf,
+    /// Once it is approved, start a Goal that carries it out
+    #[arg(long, conflicts_with = "dry_run")]
+    goal: bool,
+    /// List the provider's models
+    #[arg(long)]
+    list_models: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Args {
+    pub async fn run(mut self, context: &Context) -> Answer {
+        let mut choice = ModelChoice::from(self.flags.model.clone());
+        choice.model = choice.model.filter(|name| name != "auto");
+        let server = Model::at(&ModelConfig::default(), &choice, &Saved::load()?);
+        if self.list_models {
+            let (server, names) = (server.clone()?, server?.installed().await?);
+            context.print(|| json!({ "models": names }), || model::numbered(&names, server.name()));
+            return Ok(true);
+        }
+        if choice.model.is_none()
+            && server.is_ok_and(|server| server.provider().name == "qwen" && server.name() == "qwen-max")
+        {
+            choice.model = Some("qwen3-max".to_owned());
+        }
+        self.flags.model = choice.clone().into();
+
+        let (flags, out) = (&self.flags, context.directory.join(&self.out).display().to_string());
+        let rest = match (&self.resume, &self.issue) {
+            (Some(typed), _) => {
+                let (goal_id, folder) = located(context, typed)?;
+                sitting::take_up(context, flags, &goal_id, folder).await?
+            }
+            (None, Some(path)) => {
+                let issue = Issue::read(path)?;
+                let paths: Vec<_> = issue.documents.iter().map(|path| path.to_string_lossy()).collect();
+                let inputs = json!({ "given": issue.fields, "paths": paths, "language": issue.language(), "out": out });
+                sitting::start(context, flags, Some("decide"), &issue.title(), inputs).await?
+            }
+            (None, None) => {
+                let question = self.question.unwrap_or_default();
+                let inputs = json!({ "language": Language::of(&question), "out": out });
+                sitting::start(context, flags, Some("decide"), &question, inputs).await?
+            }
+        };
+        let is_decision = rest.record.label.as_ref().is_some_and(|label| label.name == "decide" && !label.dry_run);
+        if !self.goal || !is_decision || rest.record.status() != WorkflowStatus::Done {
+            return sitting::conclude(context, flags, rest);
+        }
+        let objective = decide::objective(&rest.record);
+        // With --json, the one value that is printed is the Goal's.
+        if !context.json {
+            sitting::conclude(context, flags, rest)?;
+        }
+        let switches = [("--yes", flags.yes), ("--unconfined", flags.unconfined)];
+        let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned());
+        let words = ["goal".to_owned(), objective].into_iter().chain(switches).chain(sitting::model_flags(choice));
+        let matches = goal::Args::augment_args(clap::Command::new("goal")).try_get_matches_from(words);
+        matches
+            .and_then(|matches| goal::Args::from_arg_matches(&matches))
+            .or_broken("cannot start the Goal")?
+            .run(context)
+            .await
+    }
+}
+
+/// A decision's id, and its folder if that is how it was named.
+fn located(context: &Context, typed: &str) -> Result<(String, Option<PathBuf>)> {
+    let path = context.directory.join(typed);
+    let path = if path.is_dir() { path.join("checkpoint.json") } else { path };
+    match path.exists() {
+        true => Ok((goal_of_checkpoint(&path)?, path.parent().map(Path::to_owned))),
+        false if typed.contains(['/', '.']) => Err(Problem::not_found(format!("there is no {}", path.display()))),
+        false => Ok((typed.to_owned(), None)),
+    }
+}

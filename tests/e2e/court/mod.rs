@@ -1,0 +1,3 @@
+//! The court, through the real binary.
+
+mod requests;
