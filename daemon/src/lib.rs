@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod consent;
+mod console;
 mod engine;
 mod erasure;
 mod evaluation;

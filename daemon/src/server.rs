@@ -32,6 +32,7 @@ use tonic::{
 
 use crate::{
     access::{Guard, caller, owner_token},
+    console,
     engine::Engine,
     history::past,
     otlp,
@@ -75,6 +76,7 @@ pub struct Server {
     tcp: Option<TcpListener>,
     tcp_transport: transport::Server,
     otlp: Vec<TcpListener>,
+    console: Option<TcpListener>,
 }
 
 /// Whether a process holds the ledger of `home`.
@@ -109,6 +111,7 @@ impl Server {
             // Everything else works without it, as in a sandbox that has no network.
             otlp.extend(listener.inspect_err(|error| tracing::warn!("cannot receive OTLP: {error}")));
         }
+        let console = otlp::listen(0).await.inspect_err(|error| tracing::warn!("no console: {error}")).ok();
         let (socket, socket_dir) = bind_socket(home).or_broken(home.socket().display())?;
         let scheme = if options.tls.is_some() { "https://" } else { "" };
         let status = DaemonStatus {
@@ -121,11 +124,12 @@ impl Server {
             require_token: options.require_token,
             otlp_grpc: otlp::url(otlp.first(), ""),
             otlp_http: otlp::url(otlp.last(), "/v1/traces"),
+            console: otlp::url(console.as_ref(), "/"),
             ..DaemonStatus::default()
         };
         let service = Service::new(engine, home, status)?;
         let receiver = otlp::Receiver::new(service.clone(), guard.clone(), options.require_token);
-        Ok(Self { home: home.clone(), service, guard, receiver, socket, socket_dir, tcp, tcp_transport, otlp })
+        Ok(Self { home: home.clone(), service, guard, receiver, socket, socket_dir, tcp, tcp_transport, otlp, console })
     }
 
     /// Serves until `stop` completes, a client asks to stop, or the home is removed.
@@ -137,7 +141,7 @@ impl Server {
             async move { _ = stopping.wait_for(|stopping| *stopping).await }
         };
         let routes = past::beside(routes(&self.service).await?, &self.service);
-        let routes = self.guard.before(self.receiver.beside(routes));
+        let routes = self.guard.clone().before(self.receiver.beside(routes));
         // Before any call is answered. If the disk is full, reading must still work.
         if let Err(problem) = self.service.finish_erasures().await {
             tracing::error!("cannot finish an erasure: {problem}");
@@ -147,6 +151,10 @@ impl Server {
         let mut listeners = JoinSet::new();
         let local = UnixListenerStream::new(self.socket);
         listeners.spawn(transport(None)?.add_routes(routes.clone()).serve_with_incoming_shutdown(local, stopping()));
+        if let Some(listener) = self.console {
+            let passes = self.service.passes.clone();
+            listeners.spawn(console::serve(listener, routes.clone(), self.guard.clone(), passes, stopping()).map(Ok));
+        }
         if let Some(tcp) = self.tcp {
             let incoming = TcpIncoming::from(tcp).with_nodelay(Some(true));
             listeners.spawn(
@@ -217,8 +225,10 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         access_server::AccessServer,
         audit_server::AuditServer,
         consents_server::ConsentsServer,
+        console_server::ConsoleServer,
         daemon_server::DaemonServer,
         erasures_server::ErasuresServer,
+        errands_server::ErrandsServer,
         evaluations_server::EvaluationsServer,
         goals_server::GoalsServer,
         history_server::HistoryServer,
@@ -259,7 +269,8 @@ impl v1::daemon_server::Daemon for Service {
         // They name scopes.
         let otlp_notices = if caller().scopes.is_none() { self.notices.all() } else { vec![] };
         let write_failure = self.engine.write_failure.lock().iter().map(Problem::to_string).collect();
-        reply(Ok(DaemonStatus { events, otlp_notices, write_failure, ..(*self.status).clone() }))
+        let console = self.console_link();
+        reply(Ok(DaemonStatus { events, console, otlp_notices, write_failure, ..(*self.status).clone() }))
     }
 
     async fn stop(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -13,6 +13,7 @@ use tonic::{Request, Response, Status};
 use crate::{
     access::caller,
     audit::Notary,
+    console::{Attendants, Passes},
     engine::{Engine, Tx},
     memory::Terms,
     otlp::Notices,
@@ -25,6 +26,8 @@ pub type Reply<T> = Result<Response<T>, Status>;
 pub struct Service {
     pub engine: Arc<Engine>,
     pub attendance: Arc<Attendance>,
+    pub attendants: Arc<Attendants>,
+    pub passes: Arc<Passes>,
     pub notices: Arc<Notices>,
     pub notary: Arc<Notary>,
     pub status: Arc<DaemonStatus>,
@@ -41,8 +44,8 @@ struct Keyed {
 impl Service {
     pub fn new(engine: Arc<Engine>, home: &Home, status: DaemonStatus) -> Result<Self> {
         let notary = Notary::open(&engine, home)?;
-        let (attendance, notices, terms) = Default::default();
-        Ok(Self { engine, notary, attendance, notices, terms, status: Arc::new(status) })
+        let (attendance, attendants, passes, notices, terms) = Default::default();
+        Ok(Self { engine, notary, attendance, attendants, passes, notices, terms, status: Arc::new(status) })
     }
 
     pub async fn write<R: Message + Name + 'static>(

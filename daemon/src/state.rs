@@ -4,7 +4,8 @@
 //! with other rules replays an old ledger to the same history.
 //!
 //! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals,
-//! 100 watch, 110 consent, 140 access, 150 erasure, 180 workflows. A table whose rows belong to a scope is guarded.
+//! 100 watch, 110 consent, 140 access, 150 erasure, 180 workflows, 210 console. A table whose rows belong to a scope
+//! is guarded.
 
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::{

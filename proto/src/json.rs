@@ -4,10 +4,13 @@
 use std::sync::LazyLock;
 
 use prost::{Message, Name};
-use prost_reflect::{DescriptorPool, DynamicMessage, EnumDescriptor, Kind, ReflectMessage, Value};
+use prost_reflect::{DescriptorPool, DynamicMessage, EnumDescriptor, Kind, MethodDescriptor, ReflectMessage, Value};
 use serde_json::{Map, Value as Json, json};
 
-use crate::{DESCRIPTORS, text::hex};
+use crate::{
+    Context, DESCRIPTORS, Problem, Result,
+    text::{excerpt, hex},
+};
 
 pub(crate) static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors"));
@@ -17,6 +20,36 @@ pub fn to_json<M: Message + Name>(message: &M) -> Json {
     let mut dynamic = DynamicMessage::new(descriptor);
     dynamic.transcode_from(message).expect("a message fits its own descriptor");
     object(&dynamic)
+}
+
+/// A unary call, for a client that speaks JSON.
+pub struct Call(MethodDescriptor);
+
+impl Call {
+    /// Such as `Runs/GetRun`.
+    pub fn named(name: &str) -> Result<Self> {
+        let find = |(service, method): (&str, &str)| {
+            POOL.get_service_by_name(&format!("tianwen.v1.{service}"))?.methods().find(|one| one.name() == method)
+        };
+        let unary = name.split_once('/').and_then(find).filter(|method| !method.is_server_streaming());
+        unary.map(Self).ok_or_else(|| Problem::not_found(format!("there is no unary call `{}`", excerpt(name, 80))))
+    }
+
+    pub fn path(&self) -> String {
+        format!("/{}/{}", self.0.parent_service().full_name(), self.0.name())
+    }
+
+    /// Encodes a request that is written in protobuf's own JSON.
+    pub fn request(&self, json: &[u8]) -> Result<Vec<u8>> {
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let message = DynamicMessage::deserialize(self.0.input(), &mut reader);
+        let message = message.and_then(|message| reader.end().map(|()| message)).or_input("the request")?;
+        Ok(message.encode_to_vec())
+    }
+
+    pub fn answer(&self, encoded: &[u8]) -> Result<Json> {
+        Ok(object(&DynamicMessage::decode(self.0.output(), encoded).or_broken("the answer")?))
+    }
 }
 
 fn object(message: &DynamicMessage) -> Json {

@@ -122,8 +122,11 @@ impl Evaluation {
         .get_or_insert_default()
     }
 
-    /// The verdict of the first stage that did not pass, or else the gate's.
+    /// A person's rejection, the verdict of the first stage that did not pass, or else the gate's.
     pub fn verdict(&self) -> (Verdict, Reason) {
+        if self.declined_at != 0 {
+            return (Verdict::Reject, Reason::Declined);
+        }
         let stages = [Stage::Gate, Stage::Shadow, Stage::Check].map(|stage| self.standing(stage));
         let failed = stages.iter().find(|stage| matches!(stage.verdict(), Verdict::Reject | Verdict::Inconclusive));
         let deciding = failed.unwrap_or(&stages[0]);
@@ -136,6 +139,7 @@ impl Authorization {
     pub fn covers(&self, evaluation: &Evaluation) -> bool {
         let plan = evaluation.plan();
         match self.kind() {
+            _ if evaluation.declined_at != 0 => false,
             AuthorizationKind::Approval => self.evaluation_id == plan.id,
             AuthorizationKind::Advance => self.candidate_id == plan.candidate_id && !evaluation.safety_doubt,
             AuthorizationKind::Standing => !evaluation.safety_doubt && plan.flags.is_empty(),

@@ -1,7 +1,7 @@
 //! What a Ticket is to the inbox, and its rates in words.
 
 use crate::{
-    text::count,
+    text::{ERASED, count},
     v1::{FailureClass, Ticket, TicketStatus},
 };
 
@@ -20,6 +20,11 @@ impl Ticket {
     pub fn is_proposed(&self) -> bool {
         let is_waiting = self.is_lone_signal() || self.status() == TicketStatus::Open;
         self.class() == FailureClass::Correction && is_waiting && self.resolved_by.is_empty()
+    }
+
+    /// It has none yet, or that one was erased.
+    pub fn wants_analysis(&self) -> bool {
+        self.analysis.as_ref().is_none_or(|analysis| analysis.text == ERASED)
     }
 
     pub fn scope(&self) -> &str {

@@ -10,6 +10,7 @@ mod arms;
 mod audit;
 mod cli;
 mod connect;
+mod console;
 mod goals;
 mod grpc;
 mod import;
@@ -33,6 +34,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("arms", arms::run),
     // Verifying, rebuilding and proving a large ledger.
     ("audit", audit::run),
+    // Each page of the console, with a million spans stored.
+    ("console", console::run),
 ];
 
 fn main() {

@@ -10,6 +10,7 @@ mod audit;
 mod bad_input;
 mod check;
 mod connect;
+mod console;
 mod court;
 mod crashes;
 mod daemon;

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses its own part")]
 
 pub mod agent;
+pub mod browser;
 pub mod calls;
 pub mod court;
 pub mod desk;

@@ -7,6 +7,7 @@ mod harness;
 mod acp;
 mod clients;
 mod connect;
+mod console;
 mod gate;
 mod inbox;
 mod install;

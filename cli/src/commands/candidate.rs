@@ -1,8 +1,9 @@
 use serde_json::json;
 use tianwen_proto::{
+    Problem,
     json::to_json,
     text::{Word, short},
-    v1::{Candidate, Evaluation},
+    v1::{Candidate, DeclineRequest, Evaluation},
 };
 
 use crate::{
@@ -25,6 +26,14 @@ pub enum Command {
         /// Show the text of the fixed and broken tasks; a Candidate written after reading it may overfit
         #[arg(long)]
         show_tasks: bool,
+    },
+    /// Turn down a Candidate that has passed, so that `improve` looks for another
+    #[command(after_help = "Example:\n  tianwen candidate reject candidate-3f9a --reason \"too long to read\"")]
+    Reject {
+        candidate: String,
+        /// Why, for the ledger
+        #[arg(long)]
+        reason: Option<String>,
     },
 }
 
@@ -56,6 +65,16 @@ impl Command {
                         false => out::table(["CANDIDATE", "VERSION", "PARENT", "VERDICT", "WRITTEN BY"], rows),
                     },
                 );
+            }
+            Self::Reject { candidate, reason } => {
+                let candidate = client.get_candidate(&candidate).await?;
+                let evaluations = client.evaluations(&candidate.skill.clone().unwrap_or_default()).await?;
+                let id = short(&candidate.id);
+                let evaluation = newest(&evaluations, &candidate)
+                    .ok_or_else(|| Problem::refused("not-passed", format!("{id} has not been evaluated")))?;
+                let (evaluation_id, reason) = (evaluation.plan().id.clone(), reason.unwrap_or_default());
+                let receipt = client.decline(DeclineRequest { evaluation_id, reason, ..Default::default() }).await?;
+                context.print(|| to_json(&receipt), || format!("{id} is rejected. An approval would undo that."));
             }
             Self::Show { candidate, show_tasks } => {
                 let candidate = client.get_candidate(&candidate).await?;

@@ -8,6 +8,7 @@ mod check;
 mod completions;
 mod connect;
 mod consent;
+mod console;
 pub mod court;
 mod daemon;
 mod demo;
@@ -88,6 +89,7 @@ pub enum Command {
     Feedback(feedback::Args),
     Import(import::Args),
     Inbox(inbox::Args),
+    Console(console::Args),
     #[command(subcommand)]
     Runs(runs::Command),
     #[command(subcommand)]
@@ -164,6 +166,7 @@ impl Command {
             Self::Feedback(args) => args.run(context).await,
             Self::Import(args) => args.run(context).await,
             Self::Inbox(args) => args.run(context).await,
+            Self::Console(args) => args.run(context).await,
             Self::Runs(command) => command.run(context).await,
             Self::Ticket(command) => command.run(context).await,
             Self::Skill(command) => command.run(context).await,

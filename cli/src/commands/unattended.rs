@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 /// Shows what the terminal would, and approves nothing.
-struct Nobody<'a>(Terminal<'a>);
+pub struct Nobody<'a>(pub Terminal<'a>);
 
 impl Owner for Nobody<'_> {
     fn tell(&self, news: News) {

@@ -42,6 +42,7 @@ pub fn verdict(verdict: Verdict, reason: Reason, more_tasks: u32) -> String {
         Reason::FiveTasksPassed => "the Candidate passed the five-task preset, which makes no statistical claim",
         Reason::TaskNotMet => "the Candidate failed a task, and the five-task preset needs them all",
         Reason::NoGain => "the Candidate beats its parent on neither the original problem nor its neighbour",
+        Reason::Declined => "the Candidate passed, and a person rejected it",
         Reason::MarkedLower => "the judges gave the Candidate a lower total, or a mark lower by 2",
     };
     let more = match (reason, more_tasks) {
@@ -69,6 +70,7 @@ pub fn terms(report: &EvaluationReport) -> Vec<(&'static str, String)> {
         (plan.margin() > 0.0).then(|| ("Margin", format!("{} points", (plan.margin() * 1e4).round() / 100.0))),
         (plan.margin() > 0.0).then_some(("Cost", cost)),
         plan.five_task.then_some(("Marks", marks)),
+        (!report.declined_because.is_empty()).then(|| ("Rejected", report.declined_because.clone())),
         flags(plan.flags()).map(|flags| ("Flagged", flags)),
     ];
     lines.into_iter().flatten().collect()

@@ -31,6 +31,11 @@ use super::{
 };
 use crate::engine::{Engine, now};
 
+/// Marks a request as the console's, made for the holder of the token with this id, or without one for the owner. It is
+/// no header, so it cannot come from outside.
+#[derive(Clone)]
+pub struct Browser(pub String);
+
 pub struct Guard {
     engine: Arc<Engine>,
     owner: Arc<Caller>,
@@ -49,7 +54,11 @@ impl Guard {
 
     async fn serve(State(guard): State<Arc<Self>>, request: Request, next: Next) -> Response {
         let needs = Needs::of(request.uri().path());
-        let caller = match guard.admit(request.headers(), &needs) {
+        let admitted = match request.extensions().get() {
+            Some(browser) => guard.behind(browser).and_then(|caller| permit(caller, &needs)),
+            None => guard.admit(request.headers(), &needs),
+        };
+        let caller = match admitted {
             Ok(caller) => caller,
             Err(problem) => return Status::from(problem).into_http(),
         };
@@ -71,15 +80,17 @@ impl Guard {
             }
             caller = caller.agent();
         }
-        let lacking = if !needs.is_met_by(caller.role) {
-            let least: Vec<_> = needs.least().iter().map(|role| role.word()).collect();
-            format!("has the role {}, and this needs {}", caller.role.word(), least.join(" or "))
-        } else if needs.every_scope() && caller.scopes.is_some() {
-            "is limited to some scopes, and this is about all of them".to_owned()
-        } else {
-            return Ok(caller);
+        permit(caller, needs)
+    }
+
+    /// No page needs an admin, so no browser is one.
+    pub fn behind(&self, Browser(token_id): &Browser) -> Result<Arc<Caller>> {
+        let holder = match token_id.as_str() {
+            "" => self.owner.clone(),
+            id => Caller::holding(self.engine.read(|view| in_force(view.get(&TOKENS, id)))?),
         };
-        Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
+        let role = if holder.role == TokenRole::Admin { TokenRole::Approver } else { holder.role };
+        Ok(Arc::new(Caller { role, is_browser: true, ..(*holder).clone() }))
     }
 
     fn holder(&self, digest: &[u8]) -> Result<Arc<Caller>> {
@@ -107,6 +118,18 @@ impl Guard {
         }
         self.engine.read(|view| in_force(view.get(&TOKENS, &caller.token_id)).map(drop))
     }
+}
+
+fn permit(caller: Arc<Caller>, needs: &Needs) -> Result<Arc<Caller>> {
+    let lacking = if !needs.is_met_by(caller.role) {
+        let least: Vec<_> = needs.least().iter().map(|role| role.word()).collect();
+        format!("has the role {}, and this needs {}", caller.role.word(), least.join(" or "))
+    } else if needs.every_scope() && caller.scopes.is_some() {
+        "is limited to some scopes, and this is about all of them".to_owned()
+    } else {
+        return Ok(caller);
+    };
+    Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
 }
 
 fn in_force(token: Option<Token>) -> Result<Token> {

@@ -11,7 +11,7 @@ pub mod view;
 
 use std::sync::{Arc, LazyLock};
 
-pub use guard::{Guard, owner_token};
+pub use guard::{Browser, Guard, owner_token};
 use tianwen_ledger::index::Sight;
 use tianwen_proto::v1::{Token, TokenRole};
 
@@ -28,12 +28,14 @@ pub fn is_agent(actor: &str) -> bool {
     actor.ends_with(AGENT_SUFFIX)
 }
 
+#[derive(Clone)]
 pub struct Caller {
     pub actor: String,
     pub role: TokenRole,
     pub scopes: Sight,
     /// Empty unless the token is one that can be revoked.
-    token_id: String,
+    pub token_id: String,
+    pub is_browser: bool,
 }
 
 tokio::task_local! {
@@ -48,18 +50,18 @@ pub fn caller() -> Arc<Caller> {
 
 impl Caller {
     fn built_in(actor: &str, role: TokenRole) -> Arc<Self> {
-        Arc::new(Self { actor: actor.to_owned(), role, scopes: None, token_id: String::new() })
+        Arc::new(Self { actor: actor.to_owned(), role, scopes: None, token_id: String::new(), is_browser: false })
     }
 
     fn holding(token: Token) -> Arc<Self> {
         let (role, scopes) = (token.role(), (!token.scopes.is_empty()).then(|| token.scopes.into()));
-        Arc::new(Self { actor: token.actor, role, scopes, token_id: token.id })
+        Arc::new(Self { actor: token.actor, role, scopes, token_id: token.id, is_browser: false })
     }
 
     /// A worker at most, whom the guard lets make only the calls that are meant for agents.
     fn agent(&self) -> Arc<Self> {
         let (actor, role) = (format!("{}{AGENT_SUFFIX}", self.actor), self.role.min(TokenRole::Worker));
-        Arc::new(Self { actor, role, scopes: self.scopes.clone(), token_id: self.token_id.clone() })
+        Arc::new(Self { actor, role, ..self.clone() })
     }
 
     pub fn anonymous() -> Arc<Self> {

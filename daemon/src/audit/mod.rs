@@ -2,7 +2,7 @@
 
 pub mod bundle;
 mod notary;
-mod stream;
+pub mod stream;
 
 use std::path::Path;
 

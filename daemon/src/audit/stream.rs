@@ -51,7 +51,7 @@ pub fn events(service: Service, request: StreamEventsRequest) -> Result<BoxStrea
     Ok(strides.try_flatten().map_err(Status::from).boxed())
 }
 
-fn checked(mut filter: EventFilter) -> Result<EventFilter> {
+pub fn checked(mut filter: EventFilter) -> Result<EventFilter> {
     filter.record_id = filter.record_id.trim().to_lowercase();
     for kind in &mut filter.kinds {
         *kind = kind.trim().to_lowercase().replace('_', "-");
@@ -69,8 +69,7 @@ fn stride(engine: &Engine, filter: &EventFilter, after: u64, until: u64) -> (Vec
     let (mut records, mut bytes) = (vec![], 0);
     for envelope in engine.reader.envelopes(after, until) {
         let Ok(envelope) = envelope.map_err(|error| records.push(Err(problem(error)))) else { break };
-        let is_seen = || engine.read(|view| Ok(sees_event(view, envelope.facts()))) == Ok(true);
-        if passes(filter, &envelope) && is_seen() {
+        if is_wanted(engine, filter, &envelope) {
             records.push(engine::decode_envelope(&envelope));
         }
         bytes += envelope.bytes.len();
@@ -81,7 +80,8 @@ fn stride(engine: &Engine, filter: &EventFilter, after: u64, until: u64) -> (Vec
     (records, until)
 }
 
-fn passes(filter: &EventFilter, envelope: &Envelope) -> bool {
+/// It passes the filter, and the caller may see it.
+pub fn is_wanted(engine: &Engine, filter: &EventFilter, envelope: &Envelope) -> bool {
     let EventFilter { record_id, actor, kinds, since_us, until_us } = filter;
     let event = Outline::of(envelope.facts());
     envelope.time_us >= *since_us
@@ -89,4 +89,5 @@ fn passes(filter: &EventFilter, envelope: &Envelope) -> bool {
         && (actor.is_empty() || event.actor == actor)
         && (kinds.is_empty() || kinds.iter().any(|kind| kind == event.kind))
         && (record_id.is_empty() || event.mentions.iter().any(|named| outline::abbreviates(record_id, named.id)))
+        && engine.read(|view| Ok(sees_event(view, envelope.facts()))) == Ok(true)
 }

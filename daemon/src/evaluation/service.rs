@@ -16,7 +16,7 @@ use crate::{
     learning::rules::find_protocol,
     page::Paging,
     release,
-    service::{Reply, Service},
+    service::{Reply, Service, reply},
 };
 
 #[tonic::async_trait]
@@ -57,7 +57,12 @@ impl Evaluations for Service {
     }
 
     async fn get_evaluation_report(&self, request: Request<ById>) -> Reply<EvaluationReport> {
-        self.read(|view| Ok(view::report(view, rules::find(view, &request.get_ref().id)?.0)))
+        let mut report =
+            self.engine.read(|view| Ok(view::report(view, rules::find(view, &request.get_ref().id)?.0)))?;
+        if let Some(declined) = report.evaluation.as_ref().filter(|evaluation| evaluation.declined_at != 0) {
+            report.declined_because = self.engine.body(declined.declined_at)?.text;
+        }
+        reply(Ok(report))
     }
 
     async fn list_evaluations(&self, request: Request<ListEvaluationsRequest>) -> Reply<ListEvaluationsResponse> {

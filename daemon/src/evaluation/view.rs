@@ -76,6 +76,12 @@ pub fn apply(view: &mut View, fact: &Fact, at: At) {
         Fact::SafetyDoubted(doubted) => {
             view.update(&EVALUATIONS, &doubted.evaluation_id, |evaluation| evaluation.safety_doubt = true)
         }
+        Fact::CandidateDeclined(declined) => {
+            view.update(&EVALUATIONS, &declined.evaluation_id, |evaluation| evaluation.declined_at = at.sequence)
+        }
+        Fact::Authorized(approval) if !approval.evaluation_id.is_empty() => {
+            view.update(&EVALUATIONS, &approval.evaluation_id, |evaluation| evaluation.declined_at = 0)
+        }
         Fact::StageDecided(decided) => {
             let plan = view.update(&EVALUATIONS, &decided.evaluation_id, |evaluation| {
                 let standing = evaluation.standing_mut(decided.stage());
@@ -128,5 +134,6 @@ pub fn report(view: &View, evaluation: Evaluation) -> EvaluationReport {
         shadow_pairs: pairs(view, &evaluation, Stage::Shadow),
         gate_pairs,
         evaluation: Some(evaluation),
+        declined_because: String::new(),
     }
 }

@@ -13,4 +13,4 @@ mod service;
 pub mod view;
 
 pub use control::cancel;
-pub use service::body;
+pub use service::{body, detail};

@@ -26,7 +26,7 @@ pub fn body(engine: &Engine, sequence: u64) -> Result<Body> {
     if sequence == 0 { Ok(Body::default()) } else { engine.body(sequence) }
 }
 
-fn detail(engine: &Engine, state: GoalState) -> Result<GoalDetail> {
+pub fn detail(engine: &Engine, state: GoalState) -> Result<GoalDetail> {
     Ok(GoalDetail {
         charter: body(engine, state.charter_at)?.charter,
         guidance: state.guidance_at.iter().map(|at| Ok(body(engine, *at)?.text)).collect::<Result<_>>()?,

@@ -65,7 +65,7 @@ fn sequence_at(engine: &Engine, moment: Moment) -> Result<u64> {
     }
 }
 
-fn locate(engine: &Engine, moment: Moment) -> Result<Position> {
+pub fn locate(engine: &Engine, moment: Moment) -> Result<Position> {
     let sequence = sequence_at(engine, moment)?;
     let time_us = engine.reader.envelope(sequence.max(1)).map_err(problem)?.time_us;
     if sequence == 0 {

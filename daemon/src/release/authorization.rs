@@ -5,8 +5,8 @@ use tianwen_proto::{
     Problem, Result,
     text::short,
     v1::{
-        Authorization, AuthorizationKind, AuthorizationRevoked, AuthorizeRequest, Evaluation, EvaluationPlan, Receipt,
-        RevokeRequest, SkillRef, Stage, event::Fact,
+        Authorization, AuthorizationKind, AuthorizationRevoked, AuthorizeRequest, CandidateDeclined, DeclineRequest,
+        Evaluation, EvaluationPlan, Receipt, RevokeRequest, SkillRef, Stage, event::Fact,
     },
 };
 
@@ -62,6 +62,25 @@ pub fn revoke(tx: &mut Tx, request: RevokeRequest) -> Result<Receipt> {
     made(&authorization.id)
 }
 
+pub fn decline(tx: &mut Tx, request: DeclineRequest) -> Result<Receipt> {
+    let (evaluation, plan) = evaluation::rules::find(tx, &request.evaluation_id)?;
+    let candidate_id = find_candidate(tx, &plan.candidate_id)?.id;
+    evaluation::rules::ensure_passed(&evaluation, &plan, Stage::Gate)?;
+    let skill = plan.skill.unwrap_or_default();
+    if pointer(tx, &skill)?.version == plan.candidate_version {
+        return Err(Problem::refused("active", format!("{} is the active version", short(&candidate_id)))
+            .hint(format!("take it back: tianwen rollback {}", skill.name)));
+    }
+    for given in in_force(tx, Some(&skill), tx.now).into_iter().filter(|given| given.candidate_id == candidate_id) {
+        tx.record(Fact::AuthorizationRevoked(AuthorizationRevoked { authorization_id: given.id }));
+    }
+    if evaluation.declined_at == 0 {
+        let declined = CandidateDeclined { evaluation_id: plan.id, candidate_id: candidate_id.clone() };
+        tx.record_with_text(Fact::CandidateDeclined(declined), &request.reason);
+    }
+    made(&candidate_id)
+}
+
 /// The most specific authorization that covers this Promotion.
 pub fn covering(tx: &Tx, evaluation: &Evaluation, plan: &EvaluationPlan) -> Result<Authorization> {
     let mut covering = in_force(tx, plan.skill.as_ref(), tx.now);
@@ -75,6 +94,7 @@ pub fn covering(tx: &Tx, evaluation: &Evaluation, plan: &EvaluationPlan) -> Resu
         });
     }
     let why = match evaluation.safety_doubt {
+        _ if evaluation.declined_at != 0 => "was rejected by a person",
         true => "failed a safety task, so only a person who has seen that can approve it",
         false if !plan.flags.is_empty() => "is flagged, so no standing authorization covers it",
         false => "is not approved",

@@ -1,9 +1,10 @@
 use tianwen_proto::{
     Result,
     v1::{
-        AddSkillRequest, AuthorizeRequest, ById, ListAuthorizationsResponse, ListSkillsRequest, ListSkillsResponse,
-        Move, MoveKind, MoveRequest, OverrideRequest, Pointer, PromoteRequest, Receipt, ReleaseReceipt, RevokeRequest,
-        SkillFiles, SkillHistory, SkillRef, release_server::Release, skill_history::Entry, skills_server::Skills,
+        AddSkillRequest, AuthorizeRequest, ById, DeclineRequest, ListAuthorizationsResponse, ListSkillsRequest,
+        ListSkillsResponse, Move, MoveKind, MoveRequest, OverrideRequest, Pointer, PromoteRequest, Receipt,
+        ReleaseReceipt, RevokeRequest, SkillFiles, SkillHistory, SkillRef, release_server::Release,
+        skill_history::Entry, skills_server::Skills,
     },
 };
 use tonic::Request;
@@ -80,6 +81,10 @@ impl Release for Service {
 
     async fn revoke(&self, request: Request<RevokeRequest>) -> Reply<Receipt> {
         self.write(request, authorization::revoke).await
+    }
+
+    async fn decline(&self, request: Request<DeclineRequest>) -> Reply<Receipt> {
+        self.write(request, authorization::decline).await
     }
 
     async fn list_authorizations(&self, request: Request<SkillRef>) -> Reply<ListAuthorizationsResponse> {

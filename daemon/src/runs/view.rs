@@ -9,6 +9,7 @@ use tianwen_proto::v1::{
 
 use super::{files::FILES, spending, tally::Tally};
 use crate::{
+    console::view::Scored,
     goals,
     ids::skill_key,
     state::{At, STATS},
@@ -257,7 +258,9 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
     let mut run = view.get(&RUNS, id).unwrap_or_default();
     let (old_key, old_totals, old_usage) = (run.timeline_key(), run.totals, run.usage.clone());
     let (old_met_key, old_versions, old_texts) = (run.met_key(), run.version_keys(), run.unrecognised_keys());
+    let scored = Scored::of(&run);
     edit(view, &mut run);
+    scored.replace_with(&run, view);
     let is = |outcome| i64::from(run.outcome() == outcome);
     run.totals = Totals {
         runs: 1,

@@ -5,6 +5,7 @@ use tianwen_proto::v1::{Analysis, FailureClass, Signal, Ticket, TicketChanged, T
 use super::rate::{self, ERAS};
 use crate::{
     access::view::sees_skill,
+    console,
     ids::{self, skill_key},
     runs::view::RUNS,
     state::{At, STATS},
@@ -183,6 +184,7 @@ fn book(view: &mut View, signal: &Signal, sign: i64) {
     let has_run = view.scan(&MEMBERS, (&signal.ticket_id, &signal.run_id)).next().is_some();
     let exposure = view.get(&RUNS, &signal.run_id).unwrap_or_default().exposure;
     rate::book(view, &signal.ticket_id, &exposure, if has_run { 0 } else { sign }, sign);
+    console::view::count_signal(view, signal, sign);
 }
 
 fn count_lone(view: &mut View, signal: &Signal, sign: i64) {

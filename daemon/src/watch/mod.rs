@@ -10,3 +10,5 @@ pub mod roster;
 pub mod rules;
 mod service;
 pub mod view;
+
+pub use query::watch;

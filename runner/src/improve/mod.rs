@@ -277,8 +277,14 @@ impl<'a, O: Owner> Loop<'a, O> {
 
     /// The Candidate to go on with: the newest, or else one that has passed the gate, if it can still be promoted.
     async fn unfinished(&self, evaluations: &[Evaluation]) -> Result<Option<String>> {
-        let newest = evaluations.first().filter(|_| !self.setup.options.resume_only);
-        for evaluation in newest.into_iter().chain(evaluations.iter().filter(|one| has_passed_gate(one))) {
+        let Options { resume_only, yes, .. } = self.setup.options;
+        let newest = evaluations.first().filter(|_| !resume_only);
+        // Of several that passed, the one to promote is the one that somebody has approved.
+        let standing = self.client.list_authorizations(&self.setup.skill).await?.authorizations;
+        let approved = evaluations
+            .iter()
+            .filter(|one| resume_only && !yes && standing.iter().any(|given| given.evaluation_id == one.plan().id));
+        for evaluation in approved.chain(newest).chain(evaluations.iter().filter(|one| has_passed_gate(one))) {
             let can_go_on = matches!(
                 evaluation.verdict(),
                 (Verdict::Unspecified | Verdict::Pass, _) | (_, Reason::Outages | Reason::DidNotLoad)

@@ -2,7 +2,7 @@ use serde_json::json;
 use tianwen_proto::{
     Client, Problem, Result,
     json::to_json,
-    text::{ERASED, count, short},
+    text::{count, short},
     v1::{FailureClass, Ticket},
 };
 use tianwen_runner::{
@@ -90,7 +90,7 @@ impl Args {
             let analyst = self.analyst.select(client, &context.project()?, ticket.scope()).await?;
             return split(context, client, &analyst, &ticket, self.budget).await;
         }
-        let is_new = ticket.analysis.as_ref().is_none_or(|analysis| analysis.text == ERASED);
+        let is_new = ticket.wants_analysis();
         if is_new {
             let runtime = self.analyst.select(client, &context.project()?, ticket.scope()).await?;
             analyst::analyze(client, &runtime, &ticket).await?;

@@ -4,7 +4,7 @@ mod show;
 pub mod similar;
 mod tasks;
 
-pub use analyze::RuntimeFlags;
+pub use analyze::{RuntimeFlags, whole_ticket};
 use serde_json::json;
 use tianwen_proto::{
     Client, Result,
