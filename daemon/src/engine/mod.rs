@@ -35,9 +35,8 @@ use crate::{
     state,
 };
 
-/// The index is flushed in the background from this much on, and writers wait for it from four times as much. While
-/// sled takes a batch in, it needs many times the batch's size.
-const FLUSH_BYTES: usize = 512 << 10;
+/// The index is flushed in the background from this much on, and writers wait for it from four times as much.
+const FLUSH_BYTES: usize = 2 << 20;
 /// Bounds a batch, and so how long its first command waits.
 const BATCH_COMMANDS: usize = 256;
 

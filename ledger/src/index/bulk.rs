@@ -13,8 +13,8 @@ use super::{Changes, Index, Reached, failed};
 use crate::Result;
 
 /// When nothing else is going on, large batches are worth their memory. The fold waits at the second size.
-const FLUSH_BYTES: usize = 12 << 20;
-const WAIT_BYTES: usize = 16 << 20;
+const FLUSH_BYTES: usize = 4 << 20;
+const WAIT_BYTES: usize = 8 << 20;
 /// 4 MiB, which is wrong about one new key in twenty when it has four million.
 const FILTER_WORDS: usize = 1 << 19;
 

@@ -7,6 +7,7 @@
 
 mod bulk;
 mod key;
+mod rows;
 mod view;
 
 use std::{
@@ -18,15 +19,13 @@ use std::{
 
 pub use key::{Key, Prefix};
 use parking_lot::{Mutex, RwLock};
+use rows::{Fault, Rows};
 pub use view::{Order, Sight, Table, View};
 
 use crate::{Error, Link, Result, disk::free_bytes, error::At};
 
-const CACHE_BYTES: u64 = 8 << 20;
 /// What must be free on the disk for a flush, beside several times the size of its changes.
 const SPARE_BYTES: u64 = 16 << 20;
-/// Table 0 is the index's own.
-const REACHED: &[u8] = &[0];
 /// A file that names the layout. Without it, the folder is not trusted.
 const LAYOUT_FILE: &str = "layout";
 
@@ -40,7 +39,7 @@ pub struct Index {
     dir: PathBuf,
     layout: String,
     /// Made by the first flush.
-    db: OnceLock<sled::Db>,
+    rows: OnceLock<Rows>,
     overlay: RwLock<Overlay>,
     flush_turn: Mutex<()>,
 }
@@ -71,18 +70,20 @@ impl Index {
             fs::remove_dir_all(dir).at(dir)?;
         }
         fs::create_dir_all(dir).at(dir)?;
-        Ok(Self::new(dir, layout, OnceLock::new(), Reached::default()))
+        Ok(Self::new(dir, layout, OnceLock::new()))
     }
 
     fn load(dir: &Path, layout: &str) -> Result<Self> {
-        let db = open_sled(dir).map_err(failed)?;
-        let reached = db.get(REACHED).map_err(failed)?.map(|bytes| bincode::deserialize(&bytes)).transpose();
-        Ok(Self::new(dir, layout, db.into(), reached.map_err(failed)?.unwrap_or_default()))
+        let rows = Rows::open(dir).map_err(failed)?;
+        let (unfinished, reached) = rows.journal().map_err(failed)?;
+        let index = Self::new(dir, layout, rows.into());
+        index.commit(unfinished, reached);
+        Ok(index)
     }
 
-    fn new(dir: &Path, layout: &str, db: OnceLock<sled::Db>, reached: Reached) -> Self {
-        let overlay = RwLock::new(Overlay { reached, ..Overlay::default() });
-        Self { dir: dir.to_owned(), layout: layout.to_owned(), db, overlay, flush_turn: Mutex::new(()) }
+    fn new(dir: &Path, layout: &str, rows: OnceLock<Rows>) -> Self {
+        let (overlay, flush_turn) = Default::default();
+        Self { dir: dir.to_owned(), layout: layout.to_owned(), rows, overlay, flush_turn }
     }
 
     pub fn reached(&self) -> Reached {
@@ -131,23 +132,19 @@ impl Index {
         if changes.is_empty() {
             return Ok(());
         }
-        let reached = bincode::serialize(&reached).map_err(failed)?;
-        let stored = match self.db.get() {
-            Some(db) => update(db, &changes, &reached),
-            None => self.create(&changes, &reached),
-        };
-        stored.map_err(|error| self.distrust(error))?;
+        self.store(&changes, reached).map_err(|error| self.distrust(error))?;
+        // Freed when `changes` is, so that no reader waits for that.
         self.overlay.write().flushing = Arc::default();
         Ok(())
     }
 
-    /// Needs no batch, which would cost much memory: nobody trusts the folder before it has its layout file.
-    fn create(&self, changes: &Changes, reached: &[u8]) -> sled::Result<()> {
-        let db = open_sled(&self.dir)?;
-        let rows = changes.iter().filter_map(|(key, value)| Some((key.as_slice(), value.as_deref()?)));
-        rows.chain([(REACHED, reached)]).try_for_each(|(key, value)| db.insert(key, value).map(drop))?;
-        db.flush()?;
-        self.db.get_or_init(|| db);
+    fn store(&self, changes: &Changes, reached: Reached) -> Result<(), Fault> {
+        if let Some(rows) = self.rows.get() {
+            return rows.update(changes, reached);
+        }
+        let rows = Rows::open(&self.dir)?;
+        rows.update(changes, reached)?;
+        self.rows.get_or_init(|| rows);
         Ok(fs::write(self.dir.join(LAYOUT_FILE), &self.layout)?)
     }
 
@@ -161,23 +158,6 @@ impl Index {
         _ = fs::remove_file(self.dir.join(LAYOUT_FILE));
         failed(cause)
     }
-}
-
-fn open_sled(dir: &Path) -> sled::Result<sled::Db> {
-    sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
-}
-
-fn update(db: &sled::Db, changes: &Changes, reached: &[u8]) -> sled::Result<()> {
-    let mut batch = sled::Batch::default();
-    for (key, value) in changes {
-        match value {
-            Some(value) => batch.insert(key.as_slice(), value.as_slice()),
-            None => batch.remove(key.as_slice()),
-        }
-    }
-    batch.insert(REACHED, reached);
-    db.apply_batch(batch)?;
-    db.flush().map(drop)
 }
 
 fn failed(cause: impl ToString) -> Error {

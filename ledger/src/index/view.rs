@@ -107,7 +107,7 @@ impl<'a> View<'a> {
         let value = match self.layers().into_iter().find_map(|layer| layer.get(&key)) {
             Some(value) => self.decode(value.as_ref()?),
             None if self.overlay.keys.as_ref().is_some_and(|keys| keys.lacks(&key)) => None,
-            None => self.decode(&self.note(self.index.db.get()?.get(&key))??),
+            None => self.decode(&self.note(self.index.rows.get()?.db.get(&key))??),
         };
         value.filter(|value| self.admits(table.guard, value))
     }
@@ -207,9 +207,11 @@ impl<'a> View<'a> {
             directed(rows.map(|(key, value)| (Cow::from(key), value.as_deref().map(Cow::from))), order)
         });
         let on_disk =
-            self.index.db.get().map(|db| db.range(bounds)).into_iter().flatten().map(|row| match self.note(row) {
-                Some((key, value)) => (Cow::from(key.to_vec()), Some(Cow::from(value.to_vec()))),
-                None => Row::default(),
+            self.index.rows.get().map(|rows| rows.db.range(bounds)).into_iter().flatten().map(|row| {
+                match self.note(row) {
+                    Some((key, value)) => (Cow::from(key.to_vec()), Some(Cow::from(value.to_vec()))),
+                    None => Row::default(),
+                }
             });
         let mut sources: Vec<_> =
             in_memory.into_iter().chain([directed(on_disk, order)]).map(Iterator::peekable).collect();
