@@ -64,9 +64,6 @@ async fn spawn(home: &Home, arguments: &[String], stdin: Stdio) -> Result<Child>
         .args(arguments)
         .env("TIANWEN_HOME", home.path())
         .current_dir("/");
-    // With an arena for each thread, glibc keeps twice the memory that a burst of spans needs. With one for all,
-    // the threads wait for each other.
-    command.env("MALLOC_ARENA_MAX", env::var_os("MALLOC_ARENA_MAX").unwrap_or("4".into()));
     let mut child =
         command.stdin(stdin).stdout(Stdio::piped()).stderr(log).spawn().or_broken("cannot start the daemon")?;
     let mut said = String::new();

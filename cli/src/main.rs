@@ -40,6 +40,10 @@ struct Cli {
     command: Command,
 }
 
+/// Mapping a span takes dozens of small allocations, which another thread frees.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Whether a command's answer was yes.
 pub type Answer = Result<bool>;
 

@@ -16,7 +16,7 @@ Description=Tianwen, the governance daemon for AI agents
 
 [Service]
 Type=exec
-Environment={home} MALLOC_ARENA_MAX=4
+Environment={home}
 # Takes over from a daemon that some command has started.
 ExecStartPre={program} daemon stop
 ExecStart={program} daemon run{arguments}

@@ -42,6 +42,11 @@ impl Body {
         self.stored.len()
     }
 
+    /// What was packed, unless it is erased.
+    pub fn content(&self) -> Option<Vec<u8>> {
+        Self::unpack(&self.stored)
+    }
+
     pub(crate) fn unpack(stored: &[u8]) -> Option<Vec<u8>> {
         match stored.get(SALT_BYTES..)?.split_first()? {
             (&PLAIN, content) => Some(content.to_vec()),

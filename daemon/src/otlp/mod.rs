@@ -24,8 +24,8 @@ use axum::{
 };
 use futures::StreamExt;
 pub use notices::Notices;
-use tianwen_proto::{Problem, access::Needs, limits::MESSAGE_BYTES, text::count};
-use tianwen_transcript::otlp::{self, Mapped, Signal};
+use tianwen_proto::{Problem, access::Needs, limits::MESSAGE_BYTES, text::count, v1::Transcript};
+use tianwen_transcript::otlp::{self, Arrival, Mapped, Signal};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, SemaphorePermit},
@@ -37,6 +37,7 @@ use wire::{Refusal, Rejected, Wire};
 use crate::{
     access::{Caller, Guard, caller},
     operations,
+    runs::intake::Intake,
     service::Service,
 };
 
@@ -135,12 +136,13 @@ impl Receiver {
         let Some(signal) = signal else { return Ok(wire.accept(Signal::Traces, Rejected::default())) };
 
         let _turn = self.turns.acquire().await;
-        let map = move |_: &_| {
-            let message = wire.unpack(&bytes, compression)?;
-            if wire == Wire::Json { otlp::from_json(signal, &message) } else { otlp::from_protobuf(signal, &message) }
+        let prepare = move |engine: &_| {
+            let read = if wire == Wire::Json { otlp::from_json } else { otlp::from_protobuf };
+            let Mapped { transcripts, arrivals, rejected } = read(signal, &wire.unpack(&bytes, compression)?)?;
+            Ok((transcripts.into_iter().map(|one| Intake::new(engine, with_scope(one))).collect(), arrivals, rejected))
         };
-        let mapped = self.service.blocking(map).await?;
-        Ok(wire.accept(signal, self.store(mapped).await?))
+        let (intakes, arrivals, rejected) = self.service.blocking(prepare).await?;
+        Ok(wire.accept(signal, self.store(intakes, arrivals, rejected).await?))
     }
 
     /// Any program on this machine may send. A web page may not, though the browser that shows it is such a program.
@@ -177,16 +179,12 @@ impl Receiver {
         Ok((bytes, room))
     }
 
-    async fn store(&self, Mapped { mut transcripts, arrivals, rejected }: Mapped) -> Result<Rejected, Refusal> {
+    async fn store(&self, intakes: Vec<Intake>, arrivals: Vec<Arrival>, rejected: i64) -> Result<Rejected, Refusal> {
         let notices = &self.service.notices;
-        for (transcript, arrival) in transcripts.iter_mut().zip(&arrivals) {
-            if transcript.scope.is_empty() {
-                // What the SDKs call a service that has no name.
-                transcript.scope = "unknown_service".to_owned();
-            }
-            notices.arrived(&transcript.scope, arrival.content);
+        for (intake, arrival) in intakes.iter().zip(&arrivals) {
+            notices.arrived(&intake.transcript.scope, arrival.content);
         }
-        let receipts = self.service.ingest(transcripts).await?.receipts;
+        let receipts = self.service.ingest(intakes).await?.receipts;
         let barred = receipts.iter().zip(&arrivals).filter(|(receipt, _)| receipt.id.is_empty());
         let causes = [
             (rejected, "had no valid trace id or span id"),
@@ -203,4 +201,12 @@ impl Receiver {
         }
         Ok(Rejected { records, message: messages.join("; ") })
     }
+}
+
+fn with_scope(mut transcript: Transcript) -> Transcript {
+    if transcript.scope.is_empty() {
+        // What the SDKs call a service that has no name.
+        transcript.scope = "unknown_service".to_owned();
+    }
+    transcript
 }

@@ -3,12 +3,14 @@
 
 use std::borrow::Cow;
 
+use prost::Message;
 use tianwen_ledger as ledger;
 use tianwen_proto::text::{hex, squeeze};
 use tianwen_proto::v1::{
     Body, Failure, FailureClass, File, Item, Mark, RunResult, SkillFiles, SkillUsed, SkillVersion, Source, Transcript,
     Usage, item::Content,
 };
+use tianwen_proto::{Context, Problem, Result};
 use tianwen_transcript::{failure, mask, price};
 
 use crate::{
@@ -18,7 +20,8 @@ use crate::{
 
 /// A masked transcript, with what the envelope will say of each item.
 pub struct Intake {
-    pub body: Body,
+    /// Without its items. Only the packed body has those, so that their many small parts are freed where they were made.
+    pub transcript: Transcript,
     pub facts: Vec<ItemFacts>,
     pub landmarks: Vec<u64>,
     /// The body as it is stored if every item turns out to be new.
@@ -26,6 +29,8 @@ pub struct Intake {
 }
 
 pub struct ItemFacts {
+    pub has_id: bool,
+    pub time_us: i64,
     pub mark: Mark,
     pub failure: Option<Failure>,
     pub skill: Option<SkillUsed>,
@@ -43,8 +48,25 @@ impl Intake {
         let landmarks = transcript.landmarks.drain(..).map(|landmark| keys.fingerprint(&landmark)).collect();
         let facts = transcript.items.iter().map(|item| facts(keys, item)).collect();
         let body = Body { transcript: Some(transcript), ..Body::default() };
-        Self { packed: pack(&body), body, facts, landmarks }
+        let packed = pack(&body);
+        Self {
+            transcript: Transcript { items: vec![], ..body.transcript.unwrap_or_default() },
+            facts,
+            landmarks,
+            packed,
+        }
     }
+}
+
+/// The body with only those items for which `is_kept` is true.
+pub fn thinned(packed: ledger::Body, is_kept: &[bool]) -> Result<ledger::Body> {
+    if !is_kept.contains(&false) {
+        return Ok(packed);
+    }
+    let content = packed.content().ok_or_else(|| Problem::broken("a body cannot be unpacked"))?;
+    let (mut body, mut is_kept) = (Body::decode(content.as_slice()).or_broken("a packed body")?, is_kept.iter());
+    body.transcript.iter_mut().for_each(|transcript| transcript.items.retain(|_| is_kept.next() == Some(&true)));
+    Ok(pack(&body))
 }
 
 /// Masks an id or a name in such a way that different ones stay different.
@@ -88,7 +110,7 @@ fn facts(keys: &Keys, item: &Item) -> ItemFacts {
     }
     let failure = failure::of_item(item)
         .map(|found| Failure { time_us: item.time_us, ..failure(keys, found.class, found.source, found.text) });
-    ItemFacts { mark, failure, skill }
+    ItemFacts { has_id: !item.id.is_empty(), time_us: item.time_us, mark, failure, skill }
 }
 
 pub fn failure(keys: &Keys, class: FailureClass, source: &str, text: &str) -> Failure {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     access::{Caller, is_agent},
-    engine::{Keys, Tx, pack},
+    engine::{Keys, Tx},
     erasure,
     ids::{self, check_name, made, required, tame_name},
     release, tickets, watch,
@@ -86,7 +86,7 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
 
 /// Records what is new in a transcript, and what follows from it. Without a token, its Outcome is a claim.
 pub fn record_transcript(tx: &mut Tx, intake: Intake, sender: &Caller) -> Result<Receipt> {
-    let transcript = required(intake.body.transcript.as_ref(), "transcript")?;
+    let transcript = &intake.transcript;
     let is_arm = |run: RunState| run.binding.purpose() != Purpose::Ordinary;
     if sender.role < TokenRole::Worker && locate(tx, tx.keys, transcript)?.1.is_some_and(is_arm) {
         return made("");
@@ -122,9 +122,9 @@ pub fn record_transcript(tx: &mut Tx, intake: Intake, sender: &Caller) -> Result
 }
 
 /// Records the items that the Run does not have yet, as one event, and returns the Run's id.
-pub fn record_items(tx: &mut Tx, Intake { mut body, facts, mut landmarks, packed }: Intake) -> Result<String> {
-    let transcript = required(body.transcript.as_mut(), "transcript")?;
-    if transcript.items.iter().any(|item| item.id.is_empty()) {
+pub fn record_items(tx: &mut Tx, intake: Intake) -> Result<String> {
+    let Intake { ref transcript, facts, mut landmarks, packed } = intake;
+    if !facts.iter().all(|item| item.has_id) {
         return Err(Problem::input("every item needs an id"));
     }
     let (run_id, run) = locate(tx, tx.keys, transcript)?;
@@ -132,37 +132,37 @@ pub fn record_items(tx: &mut Tx, Intake { mut body, facts, mut landmarks, packed
         return Ok(run_id);
     }
     let observed = run.is_none().then(|| observe(tx, &run_id, transcript)).transpose()?;
-    let mut tally = run.as_ref().and_then(|_| tx.get(&TALLIES, &run_id)).unwrap_or_default();
+    let mut tally = run.as_ref().and_then(|run| tx.get(&TALLIES, run.first_event())).unwrap_or_default();
     let mut relatives = BTreeSet::new();
     landmarks.retain(|landmark| {
         let runs = tx.get(&LANDMARKS, landmark).unwrap_or_default();
         relatives.extend(runs.iter().filter(|id| **id != run_id).cloned());
         !runs.contains(&run_id)
     });
-    let relatives: Vec<_> = relatives.iter().filter_map(|id| tx.get(&TALLIES, id)).collect();
+    let relatives: Vec<_> =
+        relatives.iter().filter_map(|id| tx.get(&TALLIES, tx.get(&RUNS, id)?.first_event())).collect();
 
     let scope = better_scope(run.as_ref(), transcript);
     let mut event = ItemsRecorded { run_id: run_id.clone(), observed, scope, landmarks, ..ItemsRecorded::default() };
-    let (offered, mut times) = (facts.len(), vec![]);
-    let mut facts = facts.into_iter();
-    transcript.items.retain(|item| {
+    let mut times = vec![];
+    let take = |facts: ItemFacts| {
         // A Skill that was loaded before a session was resumed is in force afterwards too.
-        let is_copy = |facts: &ItemFacts| facts.skill.is_none() && relatives.iter().any(|other| other.has(&facts.mark));
-        let Some(facts) = facts.next().filter(|facts| !is_copy(facts) && tally.absorb(&facts.mark)) else {
+        let is_copy = facts.skill.is_none() && relatives.iter().any(|other| other.has(&facts.mark));
+        if is_copy || !tally.absorb(&facts.mark) {
             return false;
-        };
-        times.extend((item.time_us != 0 && (relatives.is_empty() || facts.skill.is_none())).then_some(item.time_us));
+        }
+        times.extend((facts.time_us != 0 && (relatives.is_empty() || facts.skill.is_none())).then_some(facts.time_us));
         event.failures.extend(facts.failure.map(|failure| Failure { item: event.marks.len() as u32, ..failure }));
         event.skills_used.extend(facts.skill.map(|used| recognise(tx, used)));
         event.marks.push(facts.mark);
         true
-    });
+    };
+    let is_new: Vec<_> = facts.into_iter().map(take).collect();
     if event.marks.is_empty() && event.observed.is_none() && event.scope.is_none() {
         return Ok(run_id);
     }
     event.started_us = times.into_iter().min().unwrap_or(0);
-    let packed = if event.marks.len() == offered { packed } else { pack(&body) };
-    tx.record_packed(Fact::ItemsRecorded(event), Some(packed));
+    tx.record_packed(Fact::ItemsRecorded(event), Some(intake::thinned(packed, &is_new)?));
     Ok(run_id)
 }
 

@@ -4,7 +4,7 @@ use tianwen_proto::{
     v1::{
         BindRunRequest, ById, CheckFilesResponse, Empty, Files, GiveFeedbackRequest, ListRunsRequest, ListRunsResponse,
         Receipt, RecordFilesRequest, RecordOutcomeRequest, RecordTranscriptsRequest, RecordTranscriptsResponse, Run,
-        RunDetail, Totals, Transcript, runs_server::Runs,
+        RunDetail, Totals, runs_server::Runs,
     },
 };
 use tonic::Request;
@@ -21,12 +21,9 @@ use crate::{
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
 
 impl Service {
-    /// Stores all of `transcripts` or none.
-    pub async fn ingest(&self, transcripts: Vec<Transcript>) -> Result<RecordTranscriptsResponse> {
+    /// Stores all of `intakes` or none.
+    pub async fn ingest(&self, intakes: Vec<Intake>) -> Result<RecordTranscriptsResponse> {
         let sender = caller();
-        let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
-        let prepare = move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(engine, one)).collect());
-        let intakes: Vec<_> = if is_small { prepare(&self.engine) } else { self.blocking(prepare).await }?;
         let rule = move |tx: &mut Tx| {
             let totals = |tx: &Tx| tx.get(&STATS, ()).and_then(|stats| stats.totals).unwrap_or_default();
             let before = totals(tx);
@@ -48,7 +45,11 @@ impl Runs for Service {
     }
 
     async fn record_transcripts(&self, request: Request<RecordTranscriptsRequest>) -> Reply<RecordTranscriptsResponse> {
-        reply(self.ingest(request.into_inner().transcripts).await)
+        let transcripts = request.into_inner().transcripts;
+        let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
+        let prepare = move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(engine, one)).collect());
+        let intakes = if is_small { prepare(&self.engine) } else { self.blocking(prepare).await }?;
+        reply(self.ingest(intakes).await)
     }
 
     async fn check_files(&self, request: Request<Files>) -> Reply<CheckFilesResponse> {

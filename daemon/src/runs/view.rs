@@ -17,6 +17,7 @@ use crate::{
 };
 
 pub const RUNS: Table<RunState> = Table::new(10).guarded(|view, run| view.sees(&run.binding.scope));
+/// By the Run's first event, since sled takes keys that come in order much faster.
 pub const TALLIES: Table<Tally> = Table::new(11);
 /// Run ids by start time and first event.
 pub const TIMELINE: Table<String> = Table::new(12);
@@ -151,12 +152,16 @@ impl RunState {
         }
     }
 
+    pub fn first_event(&self) -> u64 {
+        self.events.first().copied().unwrap_or_default()
+    }
+
     fn timeline_key(&self) -> (i64, u64) {
-        (self.started_us, self.events.first().copied().unwrap_or_default())
+        (self.started_us, self.first_event())
     }
 
     fn met_key(&self) -> Option<(String, String, u64)> {
-        let key = || (self.binding.scope.clone(), self.skill_at(i64::MAX).name, self.timeline_key().1);
+        let key = || (self.binding.scope.clone(), self.skill_at(i64::MAX).name, self.first_event());
         (self.outcome() == Outcome::Met && self.teaches()).then(key)
     }
 
@@ -235,7 +240,7 @@ fn add_items(view: &mut View, run: &mut RunState, items: &ItemsRecorded, at: At)
         view.update(&LANDMARKS, landmark, |runs| runs.push(items.run_id.clone()));
     }
     run.events.push(at.sequence);
-    (run.totals, run.usage) = view.update(&TALLIES, &items.run_id, |tally| {
+    (run.totals, run.usage) = view.update(&TALLIES, run.first_event(), |tally| {
         items.marks.iter().for_each(|mark| _ = tally.absorb(mark));
         tally.totals()
     });

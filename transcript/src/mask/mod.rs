@@ -35,8 +35,9 @@ struct Hit {
 
 fn hits(text: &str) -> Vec<Hit> {
     let mut hits = Vec::new();
-    // Most fields are empty or an id.
-    if text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
+    // Most fields are empty or an id. Counting takes no branch, which random digits would defeat.
+    if text.len() <= 64 && text.bytes().filter(|byte| byte.is_ascii_hexdigit() | (*byte == b'-')).count() == text.len()
+    {
         return hits;
     }
     shapes::find(text, &mut hits);

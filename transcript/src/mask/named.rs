@@ -2,8 +2,9 @@
 //!
 //! Source code is full of such names, so a value is left alone where it reads as an expression or a type.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
+use aho_corasick::{AhoCorasick, Input, MatchKind};
 use regex::Regex;
 
 use super::{Hit, MASK};
@@ -22,11 +23,16 @@ enum Name {
     Doubtful,
 }
 
+/// Every word that can announce a secret has one of these. In every letter case they would be too many for a search
+/// that takes many bytes at a time.
+static CLUES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let clues = "key sec tok pas pwd aut coo cre sig bea cur mys".split(' ');
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(clues).expect("the clues are few")
+});
+
 pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
-    // In every letter case they would be too many for a search that takes many bytes at a time.
-    let (endings, lower_case) = (re!("key|sec|tok|pas|pwd|aut|coo|cre|sig|bea|cur|mys"), text.to_ascii_lowercase());
-    let mut from = 0;
-    while let Some(found) = endings.find_at(&lower_case, from) {
+    let (lower_case, mut from) = (text.to_ascii_lowercase(), 0);
+    while let Some(found) = CLUES.find(Input::new(&lower_case).range(from..)) {
         let end = found.end() + text.as_bytes()[found.end()..].iter().take_while(|byte| in_name(**byte)).count();
         let range = secret_after(text, found.start(), end);
         from = range.as_ref().map_or(end, |range| range.end);
@@ -42,8 +48,9 @@ pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
 }
 
 pub(super) fn is_secret_attribute(key: &str, value: &str) -> bool {
-    let value = value.trim_matches(['[', ']', '"']);
-    classify(key).is_some_and(|name| is_literal_secret(if name == Name::Secret { Name::Password } else { name }, value))
+    let name = CLUES.find(&key.to_ascii_lowercase()).and_then(|_| classify(key));
+    let name = name.map(|name| if name == Name::Secret { Name::Password } else { name });
+    name.is_some_and(|name| is_literal_secret(name, value.trim_matches(['[', ']', '"'])))
 }
 
 /// Stands for a secret that is kept elsewhere, or for none.

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use aho_corasick::{AhoCorasick, Input, MatchKind};
 use regex::RegexSet;
 
 use super::{Hit, named::is_reference};
@@ -9,7 +10,7 @@ use crate::re;
 
 pub(super) const PRIVATE_KEY: &str = "private key";
 
-/// Kind, prefix, and the least that must follow. The rest of the word is masked with it.
+/// Kind, literal prefixes, and the least that must follow. The rest of the word is masked with it.
 const KEYS: &[(&str, &str, &str)] = &[
     ("Anthropic key", "sk-ant-", r"[\w-]{12}"),
     (
@@ -17,32 +18,35 @@ const KEYS: &[(&str, &str, &str)] = &[
         "sk-",
         r"(?:proj|svcacct|admin|or|lf|live|test)-[\w-]{12}|[A-Za-z0-9]{16}|[\w-]{0,24}[A-Z0-9][\w-]{12}|[\w-]{19,64}[A-Z0-9]",
     ),
-    ("Stripe key", "[sr]k_(?:live|test)_|whsec_", "[A-Za-z0-9]{16}"),
-    ("GitHub token", "gh[pousr]_|github_pat_", r"\w{20}"),
+    ("Stripe key", "sk_live_|sk_test_|rk_live_|rk_test_|whsec_", "[A-Za-z0-9]{16}"),
+    ("GitHub token", "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_", r"\w{20}"),
     ("GitLab token", "glpat-", r"[\w-]{20}"),
     ("AWS key", "AKIA|ASIA", r"[A-Z0-9]{16}\b"),
-    ("Google key", r"AIza|ya29\.|GOCSPX-", r"[\w-]{24}"),
-    ("Slack token", "xox[abeprs]-|xapp-", r"[0-9][\w-]{9}"),
-    ("Slack webhook", r"hooks\.slack\.com/services/", r"\w{1,16}/\w{1,16}/\w{16}"),
-    ("SendGrid key", r"SG\.", r"[\w-]{16,32}\.[\w-]{16}"),
+    ("Google key", "AIza|ya29.|GOCSPX-", r"[\w-]{24}"),
+    ("Slack token", "xoxa-|xoxb-|xoxe-|xoxp-|xoxr-|xoxs-|xapp-", r"[0-9][\w-]{9}"),
+    ("Slack webhook", "hooks.slack.com/services/", r"\w{1,16}/\w{1,16}/\w{16}"),
+    ("SendGrid key", "SG.", r"[\w-]{16,32}\.[\w-]{16}"),
     ("PyPI token", "pypi-AgE", r"[\w-]{30}"),
     ("API key", "hf_|npm_|gsk_|xai-|pplx-|r8_|dop_v1_|shpat_|lsv2_pt_|tvly-", "[A-Za-z0-9]{30}"),
-    ("API key", r"nvapi-|hvs\.", r"[\w-]{40}"),
+    ("API key", "nvapi-|hvs.", r"[\w-]{40}"),
     ("JSON web token", "eyJ", r"[\w-]{8,400}\.eyJ[\w-]{4}"),
 ];
 
 static WHOLE_KEYS: LazyLock<RegexSet> = LazyLock::new(|| {
-    let patterns = KEYS.iter().map(|(_, prefix, rest)| format!("(?-u)^(?:{prefix})(?:{rest})"));
+    let patterns = KEYS.iter().map(|(_, prefix, rest)| format!("(?-u)^(?:{})(?:{rest})", prefix.replace('.', r"\.")));
     RegexSet::new(patterns).expect("the key patterns are valid")
 });
 
+/// Passes over clean text many bytes at a time.
+static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let starts = KEYS.iter().flat_map(|key| key.1.split('|')).chain(["-----BEGIN ", "://", r":\/\/"]);
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(starts).expect("the prefixes are few")
+});
+
 pub(super) fn find(text: &str, hits: &mut Vec<Hit>) {
-    // Only literals here, so that clean text is passed over many bytes at a time.
-    let starts =
-        re!(KEYS.iter().map(|key| key.1).chain(["-----BEGIN ", "://", r":\\/\\/"]).collect::<Vec<_>>().join("|"));
     let mut from = 0;
-    while let Some(found) = starts.find_at(text, from) {
-        let hit = match found.as_str().as_bytes()[0] {
+    while let Some(found) = STARTS.find(Input::new(text).range(from..)) {
+        let hit = match text.as_bytes()[found.start()] {
             b'-' => private_key(text, found.start()),
             b':' => url_password(text, found.end()),
             _ => key(text, found.start()),
