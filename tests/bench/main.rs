@@ -1,4 +1,4 @@
-//! The benchmarks: `cargo bench --bench bench` runs every section, and `-- grpc cli` those that it names.
+//! The benchmarks: `cargo bench --bench bench` runs every section, and `-- targets cli` those that it names.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run has nothing to report")]
 
 #[path = "../harness/mod.rs"]
@@ -12,14 +12,13 @@ mod cli;
 mod connect;
 mod console;
 mod goals;
-mod grpc;
 mod import;
-mod otlp;
+mod targets;
 
 /// One file for each, whose `run` prints a table.
 const SECTIONS: &[(&str, fn())] = &[
-    // The API, beside etcd.
-    ("grpc", grpc::run),
+    // Beside etcd, MLflow and Phoenix.
+    ("targets", targets::run),
     // A call of the binary.
     ("cli", cli::run),
     // Hooks and MCP calls.
@@ -28,8 +27,6 @@ const SECTIONS: &[(&str, fn())] = &[
     ("goals", goals::run),
     // A gigabyte of logs.
     ("import", import::run),
-    // Spans a second, beside MLflow.
-    ("otlp", otlp::run),
     // The overhead of an Evaluation.
     ("arms", arms::run),
     // Verifying, rebuilding and proving a large ledger.
