@@ -13,7 +13,19 @@ pub fn short(id: &str) -> &str {
 
 pub fn hex(bytes: &[u8]) -> String {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+    let mut digits = String::with_capacity(2 * bytes.len());
+    bytes.iter().for_each(|byte| digits.extend([digit(byte >> 4), digit(byte & 15)]));
+    digits
+}
+
+/// A share from 0 to 1 as percentage points, to two decimals.
+pub fn points(share: f64) -> f64 {
+    (share * 1e4).round() / 100.0
+}
+
+/// The share that a person means by `5`, `2,5` or `5%`.
+pub fn typed_share(typed: &str) -> Option<f64> {
+    typed.trim_end_matches('%').replace(',', ".").parse::<f64>().ok().map(|points| (points * 100.0).round() / 1e4)
 }
 
 /// The words of `text` with one space between them.

@@ -127,15 +127,17 @@ impl Answer {
         if truncated {
             return Err(ProposalFault::Truncated);
         }
-        for (start, _) in text.match_indices('{') {
-            match serde_json::Deserializer::from_str(text[start..].trim_end()).into_iter().next() {
-                Some(Ok(parsed)) => return Ok(parsed),
-                Some(Err(error)) if error.is_eof() => return Err(ProposalFault::Truncated),
-                _ => {}
-            }
+        match objects(text).find(|read| read.as_ref().map_or_else(serde_json::Error::is_eof, |_| true)) {
+            Some(read) => read.map_err(|_| ProposalFault::Truncated),
+            None => Err(ProposalFault::Unreadable),
         }
-        Err(ProposalFault::Unreadable)
     }
+}
+
+/// What reads as a `T` from each opening brace of `text` on.
+pub fn objects<T: DeserializeOwned>(text: &str) -> impl Iterator<Item = serde_json::Result<T>> {
+    let read = |(start, _)| serde_json::Deserializer::from_str(text[start..].trim_end()).into_iter().next();
+    text.match_indices('{').filter_map(read)
 }
 
 /// The schema of an object whose fields are all text.

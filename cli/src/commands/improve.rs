@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use tianwen_proto::{
     Client, Result,
-    text::{Word, short},
+    text::{self, Word, short},
     v1::{Stage, Verdict},
 };
 use tianwen_runner::{
@@ -97,10 +97,8 @@ pub const USUAL_MARGIN: f64 = 0.05;
 
 /// Percentage points, as a share.
 pub fn points(typed: &str) -> Result<f64, &'static str> {
-    let points = typed.trim_end_matches('%').replace(',', ".").parse::<f64>().ok();
-    points
-        .filter(|points| (0.5..=50.0).contains(points))
-        .map(|points| (points * 100.0).round() / 1e4)
+    text::typed_share(typed)
+        .filter(|share| (0.005..=0.5).contains(share))
         .ok_or("write points from 0.5 to 50, such as 5")
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
     json::to_json,
-    text::{ERASED, Word, count, excerpt, money},
+    text::{self, ERASED, Word, count, excerpt, money},
     v1::{Cost, Evaluation, EvaluationReport, Flag, Gain, Pair, Reason, Stage, SuiteTask, Verdict, cost::Measure},
 };
 
@@ -67,7 +67,7 @@ pub fn terms(report: &EvaluationReport) -> Vec<(&'static str, String)> {
     let marks =
         format!("{} against the parent's {}", total(|pair| &pair.candidate_marks), total(|pair| &pair.parent_marks));
     let lines = [
-        (plan.margin() > 0.0).then(|| ("Margin", format!("{} points", (plan.margin() * 1e4).round() / 100.0))),
+        (plan.margin() > 0.0).then(|| ("Margin", format!("{} points", text::points(plan.margin())))),
         (plan.margin() > 0.0).then_some(("Cost", cost)),
         plan.five_task.then_some(("Marks", marks)),
         (!report.declined_because.is_empty()).then(|| ("Rejected", report.declined_because.clone())),

@@ -36,7 +36,7 @@ impl<O: Owner> Loop<'_, O> {
         let pairs = |pairs: u32| pairs as usize * trials * (2 + usize::from(setup.judge.is_some()));
         let shadow =
             if setup.config.five_task { outlook.shadow_pairs as usize * trials } else { pairs(outlook.shadow_pairs) };
-        let calibration = if matches!(setup.judge, Some(Judge::Runtime(_))) { Judge::CALIBRATION_CALLS } else { 0 };
+        let calibration = if setup.judge_runtime().is_some() { Judge::CALIBRATION_CALLS } else { 0 };
         let steps = [
             (Step::Discover, true, calibration, calibration),
             (Step::Discover, with_drafting, discovery, discovery),

@@ -7,17 +7,11 @@ use std::collections::{HashMap, HashSet};
 
 use tianwen_proto::{
     Client, Problem, Result,
-    v1::{AuthorizationKind, DailyBudget, EvidenceClass, ListTicketsRequest, Ticket, TicketStatus, WatchState},
+    v1::{AuthorizationKind, ListTicketsRequest, Ticket, TicketStatus, WatchState},
 };
 
 use super::{Setup, Summary};
-use crate::{
-    consent,
-    draft::Drafter,
-    folder::{Folder, State},
-    judge::Judge,
-    runtime::Runtime,
-};
+use crate::folder::{Folder, State};
 
 #[derive(Default)]
 pub struct Rota {
@@ -38,46 +32,6 @@ pub enum Next {
 pub struct Turn {
     pub ticket: Ticket,
     key: Try,
-}
-
-impl Setup {
-    /// The drafters that are sent a Case.
-    pub fn writers(&self) -> impl Iterator<Item = &Runtime> {
-        self.drafters.iter().filter_map(|drafter| match drafter {
-            Drafter::Model(runtime) => Some(&**runtime),
-            Drafter::Examples => None,
-        })
-    }
-
-    pub(super) async fn may_read_real_work(&self, client: &Client) -> Result<bool> {
-        for writer in self.writers().filter(|writer| writer.evidence_class() != EvidenceClass::Scripted) {
-            if !consent::is_given(client, &self.skill.scope, &writer.recipient()).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Who would be sent the suite's tasks that were made from real work. The user's own command needs no consent.
-    pub async fn readers_of_real_tasks(&self, client: &Client) -> Vec<&Runtime> {
-        let origins: HashSet<_> =
-            self.suite.tasks.iter().map(|task| task.spec.origin_run_id()).filter(|id| !id.is_empty()).collect();
-        if !futures::future::join_all(origins.into_iter().map(|id| client.get_run(id))).await.iter().any(Result::is_ok)
-        {
-            return vec![];
-        }
-        let agents =
-            self.rival.iter().chain([&self.runtime]).filter(|agent| agent.is_model() || agent.shows_evidence());
-        let judge =
-            self.judge.iter().filter_map(|judge| if let Judge::Runtime(judge) = judge { Some(&**judge) } else { None });
-        agents.chain(judge).chain(self.writers()).collect()
-    }
-
-    /// Keeps the loop to one Ticket, and to what is left of the day's budget.
-    pub fn restrict(&mut self, ticket_id: &str, budget: DailyBudget) {
-        self.ticket_id = Some(ticket_id.to_owned());
-        self.runtimes().for_each(|runtime| runtime.daily_budget = Some(budget));
-    }
 }
 
 impl Rota {

@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use futures::{StreamExt, stream};
 use tianwen_proto::{
-    Problem, Result,
-    v1::{EvidenceClass, SkillFiles, SkillRef, Split, TaskPackage},
+    Client, Problem, Result, text,
+    v1::{DailyBudget, EvidenceClass, SkillFiles, SkillRef, Split, TaskPackage},
 };
 
 use super::Step;
 use crate::{
+    consent,
     draft::Drafter,
     judge::{Ask, Judge, Person},
     model::ModelChoice,
@@ -193,6 +195,48 @@ impl Setup {
         writers.chain(judge).chain(&mut self.rival).chain([&mut self.runtime])
     }
 
+    pub(super) fn judge_runtime(&self) -> Option<&Runtime> {
+        match &self.judge {
+            Some(Judge::Runtime(runtime)) => Some(runtime),
+            _ => None,
+        }
+    }
+
+    /// The drafters that are sent a Case.
+    pub fn writers(&self) -> impl Iterator<Item = &Runtime> {
+        self.drafters.iter().filter_map(|drafter| match drafter {
+            Drafter::Model(runtime) => Some(&**runtime),
+            Drafter::Examples => None,
+        })
+    }
+
+    pub(super) async fn may_read_real_work(&self, client: &Client) -> Result<bool> {
+        for writer in self.writers().filter(|writer| writer.evidence_class() != EvidenceClass::Scripted) {
+            if !consent::is_given(client, &self.skill.scope, &writer.recipient()).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Who would be sent the suite's tasks that were made from real work. The user's own command needs no consent.
+    pub async fn readers_of_real_tasks(&self, client: &Client) -> Vec<&Runtime> {
+        let origins: BTreeSet<_> =
+            self.suite.tasks.iter().map(|task| task.spec.origin_run_id()).filter(|id| !id.is_empty()).collect();
+        if !stream::iter(origins).any(async |id| client.get_run(id).await.is_ok()).await {
+            return vec![];
+        }
+        let agents =
+            self.rival.iter().chain([&self.runtime]).filter(|agent| agent.is_model() || agent.shows_evidence());
+        agents.chain(self.judge_runtime()).chain(self.writers()).collect()
+    }
+
+    /// Keeps the loop to one Ticket, and to what is left of the day's budget.
+    pub fn restrict(&mut self, ticket_id: &str, budget: DailyBudget) {
+        self.ticket_id = Some(ticket_id.to_owned());
+        self.runtimes().for_each(|runtime| runtime.daily_budget = Some(budget));
+    }
+
     /// See [`Runtime::confine`].
     pub fn confine(&mut self, unconfined: bool) -> Result<()> {
         self.runtimes().try_for_each(|runtime| runtime.confine(unconfined))
@@ -206,10 +250,8 @@ impl Setup {
             runtime_digest: self.runtime.digest(),
             checks_digest: self.suite.checks_digest.clone(),
             max_pairs: self.config.max_pairs.unwrap_or_default(),
-            evidence_class: match &self.judge {
-                Some(Judge::Runtime(judge)) if judge.evidence_class() == EvidenceClass::Scripted => {
-                    EvidenceClass::Scripted
-                }
+            evidence_class: match self.judge_runtime().map(Runtime::evidence_class) {
+                Some(EvidenceClass::Scripted) => EvidenceClass::Scripted,
                 _ => self.runtime.evidence_class(),
             }
             .into(),
@@ -226,7 +268,7 @@ impl Setup {
             return command.clone();
         }
         let Options { candidate, runtime, drafter, judge, model, margin, cheaper, question, .. } = &self.options;
-        let points = (*margin > 0.0).then(|| ((margin * 1e4).round() / 100.0).to_string());
+        let points = (*margin > 0.0).then(|| text::points(*margin).to_string());
         let flags = [
             ("--candidate", candidate.as_ref().and_then(|path| path.to_str())),
             ("--no-worse", points.as_deref()),
@@ -247,10 +289,8 @@ impl Setup {
 
     /// A drafter is first called after all of discovery, which is too late to learn that it cannot be.
     pub(super) async fn ensure_drafters_are_reachable(&self) -> Result<()> {
-        for drafter in self.drafters.iter().filter(|_| self.options.until > Step::Discover) {
-            if let Drafter::Model(writer) = drafter
-                && writer.digest() != self.runtime.digest()
-            {
+        for writer in self.writers().filter(|_| self.options.until > Step::Discover) {
+            if writer.digest() != self.runtime.digest() {
                 writer.ensure_reachable().await?;
             }
         }

@@ -8,7 +8,7 @@ use tianwen_proto::{
     v1::{Grade, Item, Judgement, Role, SuiteTask, item::Content},
 };
 
-use crate::agent::shorten;
+use crate::{agent::shorten, consult};
 
 pub const DIMENSIONS: [&str; 4] = ["relevance", "correctness", "clarity", "restraint"];
 const PLACES: [&str; 2] = ["first", "second"];
@@ -145,12 +145,9 @@ impl Sheet {
     /// The judgement in a reply, with its reasoning. A judge may quote a verdict that an answer forged, so a reply that
     /// holds two different ones is unreadable, and one that an answer holds too is not the judge's.
     pub fn verdict(&self, reply: &str) -> Option<(Judgement, String)> {
-        let objects = |text: &str| -> Vec<Value> {
-            let at = |(start, _)| serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok();
-            text.match_indices('{').filter_map(at).collect()
-        };
-        let forged: Vec<_> = self.answers.iter().flat_map(|answer| objects(&answer.text)).collect();
-        let own = objects(reply).into_iter().filter(|object| !forged.contains(object));
+        let forged: Vec<Value> =
+            self.answers.iter().flat_map(|answer| consult::objects(&answer.text)).flatten().collect();
+        let own = consult::objects(reply).flatten().filter(|object| !forged.contains(object));
         let mut found = own.filter_map(|object| Some((self.judgement(&object)?, object)));
         let (judgement, object) = found.next()?;
         let reasoning = object["reasoning"].as_str().unwrap_or_default().to_owned();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tianwen_proto::{
     Client, Result,
-    text::{Word, count},
+    text::{self, Word, count},
     v1::{Evaluation, Reason, Stage, Verdict},
 };
 use tianwen_runner::improve::Summary;
@@ -86,7 +86,7 @@ impl Finding {
         let name = match plan.margin() {
             _ if plan.five_task => "passes the five-task preset".to_owned(),
             0.0 => "better".to_owned(),
-            margin => format!("no worse by {} points", (margin * 1e4).round() / 100.0),
+            margin => format!("no worse by {} points", text::points(margin)),
         };
         let answer = verdict(gate.verdict(), gate.reason(), report.more_tasks);
         let why = answer.split_once(": ").map_or(&*answer, |(_, why)| why);

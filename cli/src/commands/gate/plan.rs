@@ -5,7 +5,7 @@ use tianwen_daemon::{
 };
 use tianwen_proto::{
     Problem, Result,
-    text::{count, money},
+    text::{self, count, money},
     v1::{ListRunsRequest, Purpose, Split, Stage, Totals},
 };
 use tianwen_runner::suite::Suite;
@@ -37,8 +37,7 @@ pub struct Args {
 }
 
 fn share(typed: &str) -> Result<f64, &'static str> {
-    let percent = typed.trim_end_matches('%').replace(',', ".").parse::<f64>().ok();
-    percent.filter(|percent| (0.0..=100.0).contains(percent)).map(|percent| percent / 100.0).ok_or("write 0 to 100")
+    text::typed_share(typed).filter(|share| (0.0..=1.0).contains(share)).ok_or("write 0 to 100")
 }
 
 #[derive(Default)]
@@ -87,7 +86,7 @@ impl Args {
             || {
                 let percent = |share: f64| format!("{:.0}%", share * 100.0);
                 let assumed = if self.noise.or(known.noise).is_none() { " (assumed)" } else { "" };
-                let claim = self.no_worse.map_or("better".to_owned(), |margin| format!("no worse by {} points", margin * 100.0));
+                let claim = self.no_worse.map_or("better".to_owned(), |margin| format!("no worse by {} points", text::points(margin)));
                 let limit = if chance < WANTED_CHANCE { "; more tasks add little, since the noise often rejects it first" } else { "" };
                 let spending = match cost {
                     Some([mean, most]) => format!("{} on average, {} at most", money(mean, 0), money(most, 0)),
