@@ -1,13 +1,15 @@
 //! What every gRPC service is made of: it hands a rule or a query to the engine, and adds nothing of its own.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use prost::{Message, Name};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use tianwen_ledger::index::View;
 use tianwen_proto::{
     Context, Home, Problem, Result,
     v1::{self, DaemonStatus, Receipt},
 };
+use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -93,6 +95,19 @@ impl Service {
     ) -> Result<T> {
         let (engine, caller) = (self.engine.clone(), caller());
         tokio::task::spawn_blocking(move || caller.does(|| work(&engine))).await.or_broken("a query failed")?
+    }
+
+    /// For work that only computes. More threads than cores would each keep memory, and empty each other's caches.
+    pub async fn computing<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // Without a handler, a panic would end the process.
+        static CORES: LazyLock<ThreadPool> =
+            LazyLock::new(|| ThreadPoolBuilder::new().panic_handler(drop).build().expect("threads can be started"));
+        let (engine, caller, (answer, answered)) = (self.engine.clone(), caller(), oneshot::channel());
+        CORES.spawn(move || _ = answer.send(caller.does(|| work(&engine))));
+        answered.await.or_broken("a request could not be prepared")?
     }
 }
 

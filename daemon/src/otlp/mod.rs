@@ -141,7 +141,7 @@ impl Receiver {
             let Mapped { transcripts, arrivals, rejected } = read(signal, &wire.unpack(&bytes, compression)?)?;
             Ok((transcripts.into_iter().map(|one| Intake::new(engine, with_scope(one))).collect(), arrivals, rejected))
         };
-        let (intakes, arrivals, rejected) = self.service.blocking(prepare).await?;
+        let (intakes, arrivals, rejected) = self.service.computing(prepare).await?;
         Ok(wire.accept(signal, self.store(intakes, arrivals, rejected).await?))
     }
 

@@ -48,7 +48,7 @@ impl Runs for Service {
         let transcripts = request.into_inner().transcripts;
         let is_small = transcripts.iter().map(Message::encoded_len).sum::<usize>() < SMALL_REQUEST_BYTES;
         let prepare = move |engine: &Engine| Ok(transcripts.into_iter().map(|one| Intake::new(engine, one)).collect());
-        let intakes = if is_small { prepare(&self.engine) } else { self.blocking(prepare).await }?;
+        let intakes = if is_small { prepare(&self.engine) } else { self.computing(prepare).await }?;
         reply(self.ingest(intakes).await)
     }
 
