@@ -47,7 +47,6 @@ impl Rows {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use crate::index::{Index, Table};
 
     #[test]
