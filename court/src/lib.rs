@@ -1,10 +1,12 @@
 //! The court: workflows of governed Runs, and the roles that play them.
 //!
-//! Regimes, roles, prompts and workflows are the files under `data`. `file` reads them, and `engine` runs them.
+//! Regimes, roles, prompts and workflows are the files under `data`. `file` reads them, `engine` runs them, and
+//! `mind` gives each role its prompt and its memory.
 
 pub mod decide;
 pub mod engine;
 mod file;
+pub mod mind;
 pub mod oracle;
 mod text;
 

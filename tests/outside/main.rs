@@ -12,6 +12,7 @@ mod gate;
 mod inbox;
 mod install;
 mod logs;
+mod memory;
 mod operations;
 mod otel_sdk;
 mod proofs;

@@ -1,4 +1,5 @@
 use serde_json::json;
+use tianwen_court::mind::heed_feedback;
 use tianwen_proto::{
     json::to_json,
     text::short,
@@ -40,12 +41,13 @@ impl Args {
         if self.retract {
             return retract(context, self.run, self.note.unwrap_or_default()).await;
         }
-        let feedback = Some(Feedback { good: self.good, note: self.note.unwrap_or_default(), claimed: false });
-        let receipt = context
-            .client()
-            .await?
-            .give_feedback(GiveFeedbackRequest { run_id: self.run, feedback, ..Default::default() })
-            .await?;
+        let (client, note) = (context.client().await?, self.note.unwrap_or_default());
+        let feedback = Some(Feedback { good: self.good, note: note.clone(), claimed: false });
+        let receipt =
+            client.give_feedback(GiveFeedbackRequest { run_id: self.run, feedback, ..Default::default() }).await?;
+        if self.bad && !note.trim().is_empty() {
+            heed_feedback(&client, &receipt.id, Some(&note)).await?;
+        }
         let hint = if receipt.decision() == Decision::ObservedGap { "\nWith --note it becomes a Ticket." } else { "" };
         context.print(|| to_json(&receipt), || format!("{}: {}{hint}", short(&receipt.id), show::decision(&receipt)));
         Ok(true)
@@ -55,6 +57,7 @@ impl Args {
 async fn retract(context: &Context, run_id: String, reason: String) -> Answer {
     let client = context.client().await?;
     let receipt = client.retract_feedback(RetractFeedbackRequest { run_id, reason, ..Default::default() }).await?;
+    heed_feedback(&client, &receipt.id, None).await?;
     let derived = client.list_grounds(&receipt.id).await?;
     let (mut lines, mut proposals) = (vec![format!("{}: its feedback is retracted", short(&receipt.id))], vec![]);
     for grounds in &derived.grounds {

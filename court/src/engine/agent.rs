@@ -25,7 +25,11 @@ use super::{
     tool::{CHECK_LIMIT, all_grants},
     walk::{Done, Place},
 };
-use crate::{Grants, Role, Shape, file::in_words};
+use crate::{
+    Grants, Role, Shape,
+    file::in_words,
+    mind::{Mind, Occasion},
+};
 
 const WORK_LIMIT: Duration = Duration::from_secs(3_600);
 /// Starts the ids of the second try's items.
@@ -149,7 +153,16 @@ impl Sitting<'_> {
 
     /// The system prompt, which is put on the Run, and the runtime that goes with it.
     async fn briefing(&self, brief: &Brief<'_>, open: &Open) -> Result<(String, Runtime)> {
-        let (role, language) = (brief.role, self.language);
+        let (role, language, court) = (brief.role, self.language, self.court);
+        if !brief.is_own {
+            let mind = Mind { client: &court.client, scope: &court.project.scope, regime: &court.regime, role };
+            let (run_id, goal_id, request) = (&*open.run_id, &*self.goal_id, &*self.request);
+            let (dry_run, plain) = (court.policy.dry_run, brief.place.step.judges);
+            let prompt = mind.assemble(Occasion { run_id, goal_id, request, dry_run, plain }).await?;
+            prompt.items().into_iter().for_each(|item| open.add(item));
+            let runtime = prompt.equip(court.runtime.clone());
+            return Ok((prompt.text, runtime));
+        }
         let own = match language {
             crate::Language::En => format!("You are {}. {}", role.title(), role.duty.get(language)),
             crate::Language::Zh => format!("你是{}。{}", role.name, role.duty.get(language)),

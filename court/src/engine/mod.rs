@@ -291,6 +291,11 @@ impl Court {
         let (goal_id, worker, status) = (sitting.goal_id.clone(), worker.to_owned(), status.into());
         let halt = HaltWorkflowRequest { worker, goal_id, status, report, winner, ..Default::default() };
         self.client.halt_workflow(halt).await?;
+        // The work is done and recorded, whether or not anything can be learned from it.
+        let news = crate::mind::reflect(&self.client, &self.regime, &sitting.goal_id).await;
+        for line in news.unwrap_or_else(|problem| vec![format!("nothing of this is remembered: {problem}")]) {
+            audience.see(News::Note(&line));
+        }
         let record = self.client.get_workflow(&sitting.goal_id).await?;
         Ok(Rest { record, folder: sitting.folder.into_inner(), problem })
     }

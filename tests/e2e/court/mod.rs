@@ -1,3 +1,7 @@
 //! The court, through the real binary.
 
+mod memory;
+mod optimize;
+mod pastimes;
+mod prompts;
 mod requests;

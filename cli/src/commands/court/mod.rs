@@ -1,13 +1,24 @@
 //! The court's commands.
 
 mod ask;
+mod auto_optimize;
 mod collab;
 mod debate;
 mod decide;
+mod evolve_self;
+mod exam;
+mod export;
 mod gallery;
+mod memory;
 mod oracle;
+mod personality;
 mod pk;
+mod prompt;
+mod regime_add;
+mod seat;
 pub mod sitting;
+mod treasure;
+mod viking;
 mod workflow;
 
 use crate::{Answer, context::Context};
@@ -22,6 +33,23 @@ pub enum Command {
     Pk(pk::Args),
     Oracle(oracle::Args),
     Workflow(workflow::Args),
+    Exam(exam::Args),
+    Viking(viking::Args),
+    Memory(memory::Args),
+    Prompt(prompt::Args),
+    Personality(personality::Args),
+    Treasure(treasure::Args),
+    AutoOptimize(auto_optimize::Args),
+    EvolveSelf(evolve_self::Args),
+    Export(export::Args),
+    /// Add a regime
+    #[command(subcommand)]
+    Regime(Regime),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Regime {
+    Add(regime_add::Add),
 }
 
 impl Command {
@@ -34,6 +62,16 @@ impl Command {
             Self::Pk(args) => args.run(context).await,
             Self::Oracle(args) => args.run(context).await,
             Self::Workflow(args) => args.run(context).await,
+            Self::Exam(args) => args.run(context).await,
+            Self::Viking(args) => args.run(context).await,
+            Self::Memory(args) => args.run(context).await,
+            Self::Prompt(args) => args.run(context).await,
+            Self::Personality(args) => args.run(context).await,
+            Self::Treasure(args) => args.run(context).await,
+            Self::AutoOptimize(args) => args.run(context).await,
+            Self::EvolveSelf(args) => args.run(context).await,
+            Self::Export(args) => args.run(context).await,
+            Self::Regime(Regime::Add(args)) => args.run(context).await,
         }
     }
 }

@@ -129,7 +129,11 @@ pub async fn take_up(context: &Context, flags: &Flags, goal_id: &str, folder: Op
 
 #[allow(dead_code, reason = "for `tianwen resume`")]
 pub async fn resume(context: &Context, flags: Flags, goal_id: &str) -> Answer {
-    conclude(context, &flags, take_up(context, &flags, goal_id, None).await?)
+    let rest = take_up(context, &flags, goal_id, None).await?;
+    match rest.record.label.as_ref().is_some_and(|label| label.name == "exam") {
+        true => super::exam::finish(context, &flags, rest).await,
+        false => conclude(context, &flags, rest),
+    }
 }
 
 /// The words that make this choice on a command line.
