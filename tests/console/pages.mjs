@@ -154,7 +154,7 @@ test("markup in a tool's result, a note and a Skill shows as text", async () => 
 });
 
 test("a CSV carries no formula", async () => {
-  const notes = ["=1+2", "+SUM(A1)", "-2+3", "@cmd", "＝1＋2", 'a",=3', "b;=4"];
+  const notes = ["=NOW()", "+SUM(A1)", "-PI()", "@cmd", "＝TODAY()", 'a",=3', "b;=4"];
   for (const note of notes) tianwen("feedback", await failedRun(note, "no"), "--bad", `--note=${note}`);
   await open("tickets");
   const [download] = await Promise.all([page.waitForEvent("download"), sees("b;=4").then(() => press("Download CSV"))]);
