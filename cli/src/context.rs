@@ -40,7 +40,10 @@ impl Context {
     /// A client that answers as of `--at`, if that was given.
     pub async fn client(&self) -> Result<Client> {
         let client = self.connect().await?;
-        release::check(self, &client).await?;
+        // A stream is not sent again as a call is, so it has to begin at the right daemon.
+        if !release::check(self, &client).await?.standby.is_empty() {
+            client.reach_active().await?;
+        }
         self.reached.get_or_init(|| client.clone().without_reviving());
         let Some(moment) = self.at else { return Ok(client) };
         let locate = async || {
@@ -64,7 +67,7 @@ impl Context {
         match (&self.remote, env::var("TIANWEN_TOKEN").ok().filter(|token| !token.is_empty())) {
             (None, None) => launch::connect(&self.home).await,
             (None, Some(token)) => launch::connect(&self.home).await?.with_token(&token),
-            (Some(address), Some(token)) => Client::remote(address, &token).await,
+            (Some(address), Some(token)) => Ok(Client::remote(address, &token).await?.patient()),
             (Some(_), None) => Err(Problem::input("TIANWEN_ADDR is set, and TIANWEN_TOKEN is not")),
         }
     }

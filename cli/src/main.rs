@@ -60,7 +60,7 @@ fn main() {
                 _ if problem.reason == "interrupted" => 130,
                 Fault::Refused | Fault::Conflict => 1,
                 Fault::Input | Fault::NotFound | Fault::Unauthenticated | Fault::Forbidden => 2,
-                Fault::Unavailable | Fault::Broken => 3,
+                Fault::Unavailable | Fault::Full | Fault::Broken => 3,
             }
         }
     };

@@ -6,15 +6,15 @@ use crate::{context::Context, out};
 
 /// Refuses a daemon with other messages, which would ignore a filter or a limit that it does not know and answer all
 /// the same. Another version with the same messages is worth only a warning.
-pub async fn check(context: &Context, client: &Client) -> Result<()> {
+pub async fn check(context: &Context, client: &Client) -> Result<DaemonStatus> {
     // Whatever keeps this call from an answer, the command's own call will say.
-    let Ok(status) = client.get_status(()).await else { return Ok(()) };
+    let Ok(status) = client.get_status(()).await else { return Ok(DaemonStatus::default()) };
     match difference(context, &status) {
         Some(difference) if status.api != api_digest() => return Err(difference),
         Some(difference) => out::warn(&format!("{difference}; {}", difference.hint)),
         None => {}
     }
-    Ok(())
+    Ok(status)
 }
 
 pub fn difference(context: &Context, status: &DaemonStatus) -> Option<Problem> {

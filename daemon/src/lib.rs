@@ -10,6 +10,7 @@ mod console;
 mod engine;
 mod erasure;
 mod evaluation;
+mod fleet;
 mod goals;
 mod history;
 mod ids;
@@ -26,6 +27,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod state;
+pub mod store;
 mod tickets;
 mod watch;
 mod work;

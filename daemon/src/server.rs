@@ -37,13 +37,16 @@ use crate::{
     history::past,
     otlp,
     service::{Reply, Service, reply},
+    store,
 };
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// How long calls under way may take to finish once the daemon is stopping.
 const GRACE: Duration = Duration::from_secs(2);
-/// How soon a worker that vanished without closing its connection is missed.
-const KEEPALIVE: Duration = Duration::from_secs(20);
+/// How often a client is pinged, and how long it has to answer before it is taken for gone, and its leases with it.
+/// On this machine, one that dies closes its socket.
+const HEARTBEAT: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(6));
+const LOCAL_HEARTBEAT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(20));
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -92,7 +95,7 @@ impl Server {
             ))
             .hint("add --tls-cert and --tls-key, or listen on 127.0.0.1"));
         }
-        let tcp_transport = transport(options.tls.as_ref())?;
+        let tcp_transport = transport(options.tls.as_ref(), HEARTBEAT)?;
         let place = home.path().display();
         home.create()?;
         let engine = Engine::open(home, options.scratch)?;
@@ -122,6 +125,7 @@ impl Server {
             socket: fs::read_link(home.socket()).unwrap_or(home.socket()).display().to_string(),
             grpc: tcp.iter().flat_map(TcpListener::local_addr).map(|address| format!("{scheme}{address}")).collect(),
             require_token: options.require_token,
+            store: engine.shared.iter().map(|shared| shared.postgres.address.to_string()).collect(),
             otlp_grpc: otlp::url(otlp.first(), ""),
             otlp_http: otlp::url(otlp.last(), "/v1/traces"),
             console: otlp::url(console.as_ref(), "/"),
@@ -147,10 +151,13 @@ impl Server {
             tracing::error!("cannot finish an erasure: {problem}");
         }
         let retention = tokio::spawn(self.service.clone().keep_retention());
+        let (kept, home) = (engine.clone(), self.home.clone());
+        let keeper = tokio::task::spawn_blocking(move || store::keep(&kept, &home));
 
         let mut listeners = JoinSet::new();
         let local = UnixListenerStream::new(self.socket);
-        listeners.spawn(transport(None)?.add_routes(routes.clone()).serve_with_incoming_shutdown(local, stopping()));
+        let near = transport(None, LOCAL_HEARTBEAT)?.add_routes(routes.clone());
+        listeners.spawn(near.serve_with_incoming_shutdown(local, stopping()));
         if let Some(listener) = self.console {
             let passes = self.service.passes.clone();
             listeners.spawn(console::serve(listener, routes.clone(), self.guard.clone(), passes, stopping()).map(Ok));
@@ -182,12 +189,14 @@ impl Server {
         if !upkeep.is_terminated() {
             _ = upkeep.await;
         }
+        _ = keeper.await;
         engine.close(writer)
     }
 }
 
-fn transport(tls: Option<&Tls>) -> Result<transport::Server> {
-    let plain = transport::Server::builder().http2_keepalive_interval(Some(KEEPALIVE));
+fn transport(tls: Option<&Tls>, (every, patience): (Duration, Duration)) -> Result<transport::Server> {
+    let plain =
+        transport::Server::builder().http2_keepalive_interval(Some(every)).http2_keepalive_timeout(Some(patience));
     let Some(Tls { certificate, key }) = tls else { return Ok(plain) };
     let read = |path: &Path| fs::read(path).or_input(path.display());
     let config = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
@@ -230,6 +239,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
         erasures_server::ErasuresServer,
         errands_server::ErrandsServer,
         evaluations_server::EvaluationsServer,
+        fleet_server::FleetServer,
         goals_server::GoalsServer,
         history_server::HistoryServer,
         judges_server::JudgesServer,
@@ -270,7 +280,8 @@ impl v1::daemon_server::Daemon for Service {
         let otlp_notices = if caller().scopes.is_none() { self.notices.all() } else { vec![] };
         let write_failure = self.engine.write_failure.lock().iter().map(Problem::to_string).collect();
         let console = self.console_link();
-        reply(Ok(DaemonStatus { events, console, otlp_notices, write_failure, ..(*self.status).clone() }))
+        let standby = self.engine.shared.iter().filter_map(|shared| Some(shared.postgres.standby()?.why)).collect();
+        reply(Ok(DaemonStatus { events, console, otlp_notices, write_failure, standby, ..(*self.status).clone() }))
     }
 
     async fn stop(&self, _: Request<Empty>) -> Reply<Empty> {

@@ -17,6 +17,7 @@ use crate::{
     audit::Notary,
     console::{Attendants, Passes},
     engine::{Engine, Tx},
+    fleet::Roster,
     memory::Terms,
     otlp::Notices,
     work::Attendance,
@@ -30,6 +31,7 @@ pub struct Service {
     pub attendance: Arc<Attendance>,
     pub attendants: Arc<Attendants>,
     pub passes: Arc<Passes>,
+    pub roster: Arc<Roster>,
     pub notices: Arc<Notices>,
     pub notary: Arc<Notary>,
     pub status: Arc<DaemonStatus>,
@@ -46,8 +48,8 @@ struct Keyed {
 impl Service {
     pub fn new(engine: Arc<Engine>, home: &Home, status: DaemonStatus) -> Result<Self> {
         let notary = Notary::open(&engine, home)?;
-        let (attendance, attendants, passes, notices, terms) = Default::default();
-        Ok(Self { engine, notary, attendance, attendants, passes, notices, terms, status: Arc::new(status) })
+        let (attendance, attendants, passes, roster, notices, terms) = Default::default();
+        Ok(Self { engine, notary, attendance, attendants, passes, roster, notices, terms, status: Arc::new(status) })
     }
 
     pub async fn write<R: Message + Name + 'static>(

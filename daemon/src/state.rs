@@ -16,7 +16,7 @@ use tianwen_proto::{
 use crate::{access, consent, erasure, evaluation, goals, learning, release, runs, tickets, watch, work, workflows};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
-const LAYOUT: u32 = 5;
+const LAYOUT: u32 = 6;
 
 /// By the idempotency key's digest: the content's digest, and the first answer.
 pub const REQUESTS: Table<(Vec<u8>, Receipt)> = Table::new(1);
@@ -56,6 +56,7 @@ pub fn apply(view: &mut View, record: &Record) {
     consent::apply(view, fact);
     crate::memory::view::apply(view, fact, at);
     crate::pastimes::apply(view, fact, at);
+    crate::fleet::fixtures::apply(view, fact, at);
     erasure::view::apply(view, fact, at);
     if let Some(request) = &event.request {
         remember(view, request);

@@ -47,6 +47,10 @@ impl Body {
         Self::unpack(&self.stored)
     }
 
+    pub(crate) fn is_erased(&self) -> bool {
+        self.stored.get(SALT_BYTES) == Some(&ERASED)
+    }
+
     pub(crate) fn unpack(stored: &[u8]) -> Option<Vec<u8>> {
         match stored.get(SALT_BYTES..)?.split_first()? {
             (&PLAIN, content) => Some(content.to_vec()),

@@ -84,22 +84,34 @@ impl Audit {
     pub fn take(&mut self, segment: &Segment, extent: &Extent, read: &impl Fn(&[u8]) -> Erasing) -> Result<()> {
         for offset in extent.offsets.iter().map(|offset| *offset as usize) {
             let Some(record) = Stored::decode(&segment.bytes[offset..]) else { continue };
-            let is_blank = record.is_erased() && record.body.iter().filter(|byte| **byte != 0).count() == 1;
-            self.has_text.push(!record.body.is_empty() && !is_blank);
-            if record.is_erased() {
-                self.unexplained.insert(record.sequence, (segment.header.first, offset));
+            self.take_record(&record, &segment.path, (segment.header.first, offset), read)?;
+        }
+        Ok(())
+    }
+
+    /// `place` is its segment and its offset.
+    pub fn take_record(
+        &mut self,
+        record: &Stored,
+        path: &Path,
+        place: (u64, usize),
+        read: &impl Fn(&[u8]) -> Erasing,
+    ) -> Result<()> {
+        let is_blank = record.is_erased() && record.body.iter().filter(|byte| **byte != 0).count() == 1;
+        self.has_text.push(!record.body.is_empty() && !is_blank);
+        if record.is_erased() {
+            self.unexplained.insert(record.sequence, place);
+        }
+        match read(record.facts) {
+            Erasing::Nothing => {}
+            Erasing::Allows(bodies) => {
+                bodies.iter().for_each(|body| _ = self.unexplained.remove(body));
+                self.unfinished.extend(bodies);
             }
-            match read(record.facts) {
-                Erasing::Nothing => {}
-                Erasing::Allows(bodies) => {
-                    bodies.iter().for_each(|body| _ = self.unexplained.remove(body));
-                    self.unfinished.extend(bodies);
-                }
-                Erasing::Finishes => {
-                    let is_left = |body: &u64| self.has_text.get((*body as usize).wrapping_sub(1)) == Some(&true);
-                    if let Some(body) = self.unfinished.drain(..).find(is_left) {
-                        return Err(damaged(&segment.path, offset, body, "a body that was erased is not blank"));
-                    }
+            Erasing::Finishes => {
+                let is_left = |body: &u64| self.has_text.get((*body as usize).wrapping_sub(1)) == Some(&true);
+                if let Some(body) = self.unfinished.drain(..).find(is_left) {
+                    return Err(damaged(path, place.1, body, "a body that was erased is not blank"));
                 }
             }
         }

@@ -26,6 +26,16 @@ pub enum Error {
     Erased(u64),
     #[error("the ledger takes no more writes, because an earlier one failed: {0}")]
     Stopped(String),
+    /// The call can be repeated, though it may have taken effect.
+    #[error("{0}")]
+    Database(String),
+    #[error("{0} holds no ledger")]
+    NoLedger(String),
+    /// The database is damaged, or has not what a copy of it has.
+    #[error("{0}")]
+    Diverged(String),
+    #[error("this daemon is not active: {0}")]
+    NotActive(String),
     #[error("the index failed: {0}")]
     Index(String),
 }

@@ -1,7 +1,7 @@
 //! The bytes of a segment: its header, then batches of records. Integers are little-endian.
 
 use crate::{
-    Body,
+    Body, Head,
     body::{ERASED, SALT_BYTES},
 };
 
@@ -197,6 +197,20 @@ impl<'a> Stored<'a> {
 
     pub fn len(&self) -> usize {
         self.envelope.len() + self.link.len() + self.body.len()
+    }
+
+    /// The head after this record, or why it cannot follow `head`.
+    pub fn following(&self, head: Head, checks_body: bool) -> Result<Head, &'static str> {
+        if self.link != chain(&head.link, self.envelope) {
+            return Err("an envelope does not match its link in the chain");
+        }
+        if self.sequence != head.sequence + 1 || self.time_us < head.time_us {
+            return Err("a record is out of order");
+        }
+        if checks_body && !self.body_matches() {
+            return Err("a body does not match its digest");
+        }
+        Ok(Head { sequence: self.sequence, link: self.link, time_us: self.time_us })
     }
 
     pub fn is_erased(&self) -> bool {

@@ -14,6 +14,7 @@ mod error;
 mod format;
 pub mod index;
 mod log;
+pub mod postgres;
 pub mod proof;
 mod reader;
 mod salvage;

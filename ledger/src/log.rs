@@ -12,6 +12,7 @@ use crate::{
     disk::{Disk, RealDisk, write_durably},
     error::At,
     format::{BatchHeader, BatchKind, FORMAT_VERSION, LedgerId, SegmentHeader, Stored, encode_offsets},
+    postgres::Postgres,
     segment::{self, Segment},
 };
 
@@ -30,6 +31,12 @@ pub struct Head {
     pub sequence: u64,
     pub link: Link,
     pub time_us: i64,
+}
+
+impl Head {
+    pub(crate) fn before_first(ledger: &LedgerId) -> Self {
+        Self { sequence: 0, link: blake3::hash(ledger).into(), time_us: 0 }
+    }
 }
 
 pub struct Entry {
@@ -60,6 +67,10 @@ impl Lock {
             Err(TryLockError::Error(error)) => Err(error).at(dir),
         }
     }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
 }
 
 pub struct Log {
@@ -71,6 +82,8 @@ pub struct Log {
     tail: Tail,
     segment_bytes: usize,
     failure: Option<String>,
+    /// If this is a copy: the ledger itself.
+    store: Option<Arc<Postgres>>,
 }
 
 /// The segment that is being written.
@@ -115,11 +128,15 @@ impl Log {
         tail.trim()?;
         let reader = Reader::new(dir, firsts, extent.offsets, extent.head);
         let (ledger, head) = (segment.header.ledger, extent.head);
-        Ok(Self { lock, reader, ledger, epoch, head, tail, segment_bytes: SEGMENT_BYTES, failure: None })
+        Ok(Self { lock, reader, ledger, epoch, head, tail, segment_bytes: SEGMENT_BYTES, failure: None, store: None })
     }
 
     pub fn with_segment_bytes(self, segment_bytes: usize) -> Self {
         Self { segment_bytes, ..self }
+    }
+
+    pub(crate) fn with_store(self, store: Arc<Postgres>) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     pub fn head(&self) -> Head {
@@ -132,6 +149,26 @@ impl Log {
 
     /// Appends all of `entries` or, after a crash, none. They are on disk when this returns.
     pub fn append(&mut self, entries: &[Entry]) -> Result<Head> {
+        let Some(store) = self.store.clone() else { return self.write(entries, |_, _| Ok(())) };
+        // Only a database that is full has surely taken nothing, and will go on answering.
+        let mut is_full = false;
+        let commit = |head, payload: &[u8]| {
+            store.commit(head, payload).inspect_err(|error| is_full = matches!(error, Error::Full { .. }))
+        };
+        self.write(entries, commit).map_err(|error| if is_full { error } else { store.step_down(&error) })
+    }
+
+    /// Appends what the store has already.
+    pub fn copy(&mut self, entries: &[Entry]) -> Result<Head> {
+        let head = self.write(entries, |_, _| Ok(()))?;
+        // In the last batch, an erased body would be taken for a torn one.
+        if entries.iter().flat_map(|entry| &entry.body).any(Body::is_erased) {
+            self.seal()?;
+        }
+        Ok(head)
+    }
+
+    fn write(&mut self, entries: &[Entry], commit: impl FnOnce(Head, &[u8]) -> Result<()>) -> Result<Head> {
         self.unless_stopped(|log| {
             let is_full = log.tail.end >= log.segment_bytes && !log.reader.tail_offsets().is_empty();
             if is_full || log.tail.last == Some(BatchKind::End) {
@@ -145,6 +182,7 @@ impl Log {
                     Stored::encode(&mut payload, &head.link, sequence, time_us, &entry.facts, entry.body.as_ref());
                 head = Head { sequence, link, time_us };
             }
+            commit(log.head, &payload)?;
             log.write_batch(BatchKind::Records, &payload)?;
             log.head = head;
             log.reader.publish(&offsets, head);
@@ -168,8 +206,7 @@ impl Log {
         if let Some(cause) = &self.failure {
             return Err(Error::Stopped(cause.clone()));
         }
-        write(self)
-            .inspect_err(|error| self.failure = (!matches!(error, Error::Full { .. })).then(|| error.to_string()))
+        write(self).inspect_err(|error| self.failure = matches!(error, Error::Io { .. }).then(|| error.to_string()))
     }
 
     fn write_batch(&mut self, kind: BatchKind, payload: &[u8]) -> Result<()> {
@@ -241,7 +278,7 @@ impl Tail {
 }
 
 pub(crate) fn create_first_segment(disk: &dyn Disk, dir: &Path, ledger: LedgerId) -> Result<PathBuf> {
-    create_segment(disk, dir, ledger, 0, Head { sequence: 0, link: blake3::hash(&ledger).into(), time_us: 0 })
+    create_segment(disk, dir, ledger, 0, Head::before_first(&ledger))
 }
 
 fn create_segment(disk: &dyn Disk, dir: &Path, ledger: LedgerId, epoch: u64, after: Head) -> Result<PathBuf> {

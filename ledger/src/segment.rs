@@ -11,7 +11,7 @@ use std::{
 use crate::{
     Bodies, Error, Head, Result,
     error::{At, damaged},
-    format::{BatchHeader, BatchKind, FORMAT_VERSION, SegmentHeader, Stored, chain, encode_offsets},
+    format::{BatchHeader, BatchKind, FORMAT_VERSION, SegmentHeader, Stored, encode_offsets},
 };
 
 /// No writer gets this far, and from below it no count overflows.
@@ -134,16 +134,8 @@ impl Segment {
             let fault = |what| damaged(&self.path, offset, sequence, what);
             let record =
                 Stored::decode(&self.bytes[offset..end]).ok_or_else(|| fault("a record's lengths are wrong"))?;
-            if record.link != chain(&head.link, record.envelope) {
-                return Err(fault("an envelope does not match its link in the chain"));
-            }
-            if record.sequence != sequence || record.time_us < head.time_us {
-                return Err(fault("a record is out of order"));
-            }
-            if (is_last || (bodies == Bodies::Check && !record.is_erased())) && !record.body_matches() {
-                return Err(fault("a body does not match its digest"));
-            }
-            head = Head { sequence, link: record.link, time_us: record.time_us };
+            head =
+                record.following(head, is_last || (bodies == Bodies::Check && !record.is_erased())).map_err(fault)?;
             offsets.push(offset as u32);
             offset += record.len();
         }

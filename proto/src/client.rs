@@ -1,30 +1,38 @@
 //! A connection to a daemon. Each unary call is a method, such as `client.get_run("run-3f9a")`.
 
-use std::{env, error::Error, fs, io, iter, net::IpAddr, sync::Arc};
+use std::{
+    fs, io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use prost::Message;
-use tokio::net::UnixStream;
+use tokio::{net::UnixStream, time::sleep};
 use tonic::{
     Request, Status,
     client::Grpc,
     codegen::http::uri::PathAndQuery,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+    transport::{Channel, Endpoint},
 };
 use tonic_prost::ProstCodec;
 
 use crate::{
     Context, Fault, Home, Problem, Result,
     access::AGENT_HEADER,
+    daemons::{Daemons, NOT_ACTIVE, STANDBY},
     limits::{MESSAGE_BYTES, PAGE_SIZE},
     v1,
 };
 
 /// How often one call may find the daemon gone before it gives up.
 const REVIVALS: usize = 3;
+/// How long it waits for some daemon to be active, and how long between two tries.
+const FAIL_OVER: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// The metadata that asks for an answer as of the event with this sequence number.
 pub const AT_HEADER: &str = "tianwen-at";
@@ -34,8 +42,9 @@ pub type Transport = InterceptedService<Channel, Bearer>;
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Client {
-    channel: Channel,
+    daemons: Arc<Daemons>,
     bearer: Bearer,
+    is_patient: bool,
     revive: Option<Arc<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>>,
 }
 
@@ -76,44 +85,25 @@ impl Client {
         });
         let channel = Endpoint::from_static("http://localhost").connect_with_connector(connector).await;
         let channel = channel.map_err(|_| Problem::new(Fault::Unavailable, "the daemon is not running"))?;
-        Self::new(channel, &fs::read_to_string(home.token()).or_broken(home.token().display())?)
+        Self::new(Daemons::one(channel), &fs::read_to_string(home.token()).or_broken(home.token().display())?)
     }
 
-    /// Connects to `address`, which is `HOST:PORT` or a URL. Off loopback it speaks TLS, and trusts the system's
-    /// authorities, or else those in the PEM file that `TIANWEN_CA_CERT` names.
-    pub async fn remote(address: &str, token: &str) -> Result<Self> {
-        let parse = |url: String| Endpoint::from_shared(url).or_input(format!("`{address}` is no address"));
-        let is_url = address.contains("://");
-        let mut endpoint = parse(if is_url { address.to_owned() } else { format!("http://{address}") })?;
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
-        let is_near = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-        if !is_url && !is_near {
-            endpoint = parse(format!("https://{address}"))?;
-        }
-        if endpoint.uri().scheme_str() == Some("https") {
-            endpoint = endpoint.tls_config(trust()?.domain_name(host)).or_input("cannot set up TLS")?;
-        } else if !is_near {
-            let message = format!("{address} is no loopback address, and the token would travel unencrypted");
-            return Err(Problem::input(message).hint("write https:// instead"));
-        }
-        let channel = endpoint.connect().await.map_err(|error| {
-            let cause = iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
-            let message = format!("no daemon answers at {address}: {}", cause.unwrap_or(&error));
-            let is_distrusted = message.contains("certificate");
-            let hint = if is_distrusted { "TIANWEN_CA_CERT names the PEM file of a private authority" } else { "" };
-            Problem::new(Fault::Unavailable, message).hint(hint)
-        })?;
-        Self::new(channel, token)
+    /// Connects to the daemons of one ledger, whose addresses have commas between them. Each is `HOST:PORT` or a URL.
+    /// Off loopback it speaks TLS, and trusts the system's authorities, or else those in the PEM file that
+    /// `TIANWEN_CA_CERT` names.
+    pub async fn remote(addresses: &str, token: &str) -> Result<Self> {
+        Self::new(Daemons::connect(addresses).await?, token)
     }
 
-    fn new(channel: Channel, token: &str) -> Result<Self> {
+    fn new(daemons: Arc<Daemons>, token: &str) -> Result<Self> {
         let header = format!("Bearer {}", token.trim()).parse().or_input("the token is not plain text")?;
-        Ok(Self { channel, bearer: Bearer { token: header, at: None, is_agent: false }, revive: None })
+        let bearer = Bearer { token: header, at: None, is_agent: false };
+        Ok(Self { daemons, bearer, revive: None, is_patient: false })
     }
 
     /// The same connection, as someone else.
     pub fn with_token(self, token: &str) -> Result<Self> {
-        let bearer = Bearer { token: Self::new(self.channel.clone(), token)?.bearer.token, ..self.bearer };
+        let bearer = Bearer { token: Self::new(self.daemons.clone(), token)?.bearer.token, ..self.bearer };
         Ok(Self { bearer, ..self })
     }
 
@@ -124,12 +114,26 @@ impl Client {
 
     /// A call that finds the daemon gone runs `revive` and is sent again, which its idempotency key makes safe.
     pub fn reviving(self, revive: impl Fn() -> BoxFuture<'static, Result<()>> + Send + Sync + 'static) -> Self {
-        Self { revive: Some(Arc::new(revive)), ..self }
+        Self { revive: Some(Arc::new(revive)), ..self.patient() }
+    }
+
+    /// A call that finds no active daemon is sent again, to each in turn, until one has taken over.
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
+    }
+
+    /// Has [`Self::transport`] lead to the active daemon, for a stream that is to be opened.
+    pub async fn reach_active(&self) -> Result<()> {
+        // Any call will do that only the active one answers, even with a refusal.
+        match self.get_job("").await {
+            Err(problem) if problem.fault == Fault::Unavailable => Err(problem),
+            _ => Ok(()),
+        }
     }
 
     /// Gives up when it finds the daemon gone.
     pub fn without_reviving(self) -> Self {
-        Self { revive: None, ..self }
+        Self { revive: None, is_patient: false, ..self }
     }
 
     /// Gets every answer as it was after event `sequence`, and may not write.
@@ -139,7 +143,7 @@ impl Client {
 
     /// For the generated clients, which the streaming calls need.
     pub fn transport(&self) -> Transport {
-        InterceptedService::new(self.channel.clone(), self.bearer.clone())
+        InterceptedService::new(self.daemons.current(), self.bearer.clone())
     }
 
     async fn call<Q: Message + Clone + 'static, A: Message + Default + 'static>(
@@ -150,13 +154,26 @@ impl Client {
         if request.encoded_len() > MESSAGE_BYTES {
             return Err(Problem::input(format!("a request may have {} MiB", MESSAGE_BYTES >> 20)));
         }
-        for revive in self.revive.iter().cycle().take(REVIVALS) {
-            match self.send(path, request.clone()).await {
-                Err(problem) if problem.fault == Fault::Unavailable => revive().await?,
+        if !self.is_patient {
+            return self.send(path, request).await;
+        }
+        let (mut revivals, mut first_failure) = (0, None);
+        loop {
+            let problem = match self.send(path, request.clone()).await {
+                Err(problem) if problem.fault == Fault::Unavailable => problem,
                 answer => return answer,
+            };
+            let is_over = first_failure.get_or_insert_with(Instant::now).elapsed() > FAIL_OVER;
+            match (problem.reason.as_str(), &self.revive) {
+                (STANDBY, _) if !self.daemons.are_several() => return Err(problem),
+                (STANDBY | NOT_ACTIVE, _) | (_, None) if !is_over => sleep(PAUSE).await,
+                ("", Some(revive)) if revivals < REVIVALS => {
+                    revivals += 1;
+                    revive().await?;
+                }
+                _ => return Err(problem),
             }
         }
-        self.send(path, request).await
     }
 
     async fn send<Q: Message + 'static, A: Message + Default + 'static>(
@@ -164,21 +181,15 @@ impl Client {
         path: &'static str,
         request: Q,
     ) -> Result<A> {
-        let mut grpc = Grpc::new(self.transport()).max_decoding_message_size(usize::MAX);
-        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        Ok(grpc
-            .unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default())
-            .await?
-            .into_inner())
+        let send = |channel: Channel| async move {
+            let transport = InterceptedService::new(channel, self.bearer.clone());
+            let mut grpc = Grpc::new(transport).max_decoding_message_size(usize::MAX);
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            let answer = grpc.unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default());
+            Ok(answer.await?.into_inner())
+        };
+        self.daemons.call(send).await
     }
-}
-
-fn trust() -> Result<ClientTlsConfig> {
-    let Some(path) = env::var_os("TIANWEN_CA_CERT").filter(|path| !path.is_empty()) else {
-        return Ok(ClientTlsConfig::new().with_native_roots());
-    };
-    let pem = fs::read(&path).or_input(format!("TIANWEN_CA_CERT: {}", path.display()))?;
-    Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)))
 }
 
 /// An idempotency key for a write that is meant to happen once.

@@ -52,6 +52,11 @@ impl Home {
         self.0.join("index")
     }
 
+    /// Names the database, if `ledger` is a copy of one.
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store.json")
+    }
+
     pub fn token(&self) -> PathBuf {
         self.0.join("token")
     }

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod client;
+mod daemons;
 pub mod goal;
 mod home;
 pub mod json;
@@ -17,6 +18,7 @@ mod ticket;
 mod totals;
 
 pub use client::{AT_HEADER, Client, Transport, all_pages, new_key};
+pub use daemons::{NOT_ACTIVE, STANDBY};
 pub use home::{Home, state_folder};
 pub use problem::{Context, Fault, Problem, Result};
 

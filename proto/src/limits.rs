@@ -10,6 +10,11 @@ pub const LINE_BYTES: usize = 64 * MIB;
 pub const TEXT_BYTES: usize = MIB / 4;
 pub const SKILL_BYTES: usize = 16 * MIB;
 pub const SKILL_FILES: usize = 2_000;
+/// One that is sent to workers. A larger one has to be in their checkouts.
+pub const FIXTURE_BYTES: usize = 32 * MIB;
+pub const FIXTURE_FILES: usize = 20_000;
+/// Of a worker, or of an offer.
+pub const LABELS: usize = 100;
 pub const SUITE_BYTES: usize = 32 * MIB;
 pub const SUITE_TASKS: usize = 100_000;
 /// Of one version on one task.

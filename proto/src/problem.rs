@@ -33,10 +33,12 @@ pub enum Fault {
     Forbidden,
     /// The daemon was not reached, or went away. The call may be repeated.
     Unavailable,
+    /// There is no room for a write. It may be repeated once there is.
+    Full,
     Broken,
 }
 
-const CODES: [(Fault, Code); 8] = [
+const CODES: [(Fault, Code); 9] = [
     (Fault::Input, Code::InvalidArgument),
     (Fault::NotFound, Code::NotFound),
     (Fault::Refused, Code::FailedPrecondition),
@@ -44,6 +46,7 @@ const CODES: [(Fault, Code); 8] = [
     (Fault::Unauthenticated, Code::Unauthenticated),
     (Fault::Forbidden, Code::PermissionDenied),
     (Fault::Unavailable, Code::Unavailable),
+    (Fault::Full, Code::ResourceExhausted),
     (Fault::Broken, Code::Internal),
 ];
 

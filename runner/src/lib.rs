@@ -9,6 +9,7 @@ pub mod consent;
 pub mod consult;
 pub mod draft;
 pub mod fix;
+pub mod fleet;
 pub mod folder;
 pub mod git;
 pub mod goal;

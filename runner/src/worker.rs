@@ -10,14 +10,19 @@ use std::{
 
 use tianwen_proto::{
     Client, Context, Problem, Result, new_key,
+    text::short,
     v1::{
         AttendRequest, Binding, Ending, FinishRequest, Judgement, LeaseRequest, Outcome, RunResult, Side, SkillFiles,
         Unit, work_client::WorkClient,
     },
 };
-use tokio::{sync::Notify, time};
+use tokio::{
+    sync::{Mutex, MutexGuard, Notify, Semaphore, SemaphorePermit},
+    time,
+};
 
 use crate::{
+    improve::Setup,
     judge::{Judge, Sheet, Shown},
     runtime::{Attempt, Runtime},
     suite::{Suite, Task},
@@ -37,9 +42,10 @@ pub struct Worker<'a> {
     runtime: &'a Runtime,
     suite: &'a Suite,
     /// Runs the Candidate's side, if that has a runtime of its own.
-    pub rival: Option<&'a Runtime>,
+    rival: Option<&'a Runtime>,
     /// The judge, and whether it gives marks.
-    pub judge: Option<(&'a Judge, bool)>,
+    judge: Option<(&'a Judge, bool)>,
+    share: Option<&'a Share>,
     name: String,
     versions: RefCell<HashMap<String, Rc<SkillFiles>>>,
     inconclusive_in_a_row: Cell<u32>,
@@ -47,14 +53,42 @@ pub struct Worker<'a> {
     finished_one: Notify,
 }
 
+/// One job's part in a worker that has several, and is itself one of several.
+pub struct Share {
+    /// Of all its jobs. They are closed when it drains.
+    slots: Rc<Semaphore>,
+    most: u32,
+    /// Of all the workers on this job, which may together get ahead of the count as one worker would.
+    pub fleet_slots: Cell<u32>,
+    pub is_withdrawn: Cell<bool>,
+}
+
+impl Share {
+    pub fn new(slots: Rc<Semaphore>, most: u32) -> Self {
+        Self { slots, most, fleet_slots: Cell::new(most), is_withdrawn: Cell::new(false) }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_withdrawn.get() && !self.slots.is_closed()
+    }
+}
+
+/// What came of asking for a unit.
+enum Asked<'a> {
+    Got(Box<(Binding, Unit)>, Option<SemaphorePermit<'a>>),
+    NotNow,
+    Never,
+}
+
 impl<'a> Worker<'a> {
-    pub fn new(client: &'a Client, runtime: &'a Runtime, suite: &'a Suite) -> Self {
+    pub fn new(client: &'a Client, setup: &'a Setup) -> Self {
         Self {
             client,
-            runtime,
-            suite,
-            rival: None,
-            judge: None,
+            runtime: &setup.runtime,
+            suite: &setup.suite,
+            rival: setup.rival.as_ref(),
+            judge: setup.judge.as_ref().map(|judge| (judge, setup.config.five_task)),
+            share: None,
             name: new_key(),
             versions: RefCell::default(),
             inconclusive_in_a_row: Cell::new(0),
@@ -63,11 +97,16 @@ impl<'a> Worker<'a> {
         }
     }
 
+    pub fn sharing(self, share: &'a Share) -> Self {
+        Self { share: Some(share), ..self }
+    }
+
     /// Works until the job is done, calling `progressed` after each Run. Runs under way are always seen to their
     /// end, since they are paid for; only dropping the future cuts them short.
     pub async fn drain(&self, job_id: &str, progressed: impl AsyncFn() -> Result<()>) -> Result<()> {
+        let idle = Mutex::new(false);
         let slot = async |_| {
-            if let Err(problem) = self.fill_slot(job_id, &progressed).await {
+            if let Err(problem) = self.fill_slot(job_id, &idle, &progressed).await {
                 self.stop.borrow_mut().get_or_insert(problem);
             }
             self.finished_one.notify_waiters();
@@ -78,10 +117,49 @@ impl<'a> Worker<'a> {
 
     /// A person is asked one thing at a time, and nothing that a verdict may have made needless.
     fn slots(&self) -> usize {
-        if matches!(self.judge, Some((Judge::Person(_), _))) { 1 } else { self.runtime.parallel() }
+        let most = self.share.map_or(self.runtime.parallel(), |share| share.most as usize);
+        if matches!(self.judge, Some((Judge::Person(_), _))) { 1 } else { most }
     }
 
-    async fn fill_slot(&self, job_id: &str, progressed: &impl AsyncFn() -> Result<()>) -> Result<()> {
+    /// Of the slots that find nothing to do, only the one that holds `idle` keeps asking. It says when all is done.
+    async fn fill_slot(
+        &self,
+        job_id: &str,
+        idle: &Mutex<bool>,
+        progressed: &impl AsyncFn() -> Result<()>,
+    ) -> Result<()> {
+        let mut turn: Option<MutexGuard<bool>> = None;
+        loop {
+            let another_finished = self.finished_one.notified();
+            match self.ask(job_id).await? {
+                Asked::Got(work, _slot) => {
+                    turn = None;
+                    self.run(work.0, work.1).await?;
+                    self.finished_one.notify_waiters();
+                    progressed().await?;
+                }
+                Asked::NotNow if turn.is_some() => _ = time::timeout(POLL, another_finished).await,
+                Asked::NotNow => {
+                    if **turn.insert(idle.lock().await) {
+                        return Ok(());
+                    }
+                }
+                Asked::Never => {
+                    turn.iter_mut().for_each(|is_done| **is_done = true);
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    async fn ask(&self, job_id: &str) -> Result<Asked<'a>> {
+        let slot = match self.share {
+            Some(share) => share.slots.acquire().await.ok(),
+            None => None,
+        };
+        if self.stop.borrow().is_some() || self.share.is_some_and(|share| !share.is_open()) {
+            return Ok(Asked::Never);
+        }
         let agent = self.rival.iter().map(|rival| rival.timeout()).fold(self.runtime.timeout(), Duration::max);
         let longest = agent + self.judge.map_or(Duration::ZERO, |(judge, _)| judge.timeout()) + LEASE_MARGIN;
         let request = LeaseRequest {
@@ -89,24 +167,16 @@ impl<'a> Worker<'a> {
             worker: self.name.clone(),
             lease_seconds: u32::try_from(longest.as_secs()).unwrap_or(u32::MAX),
             attending: true,
-            slots: self.slots() as u32,
+            slots: self.share.map_or(self.slots() as u32, |share| share.fleet_slots.get()),
             daily_budget: self.runtime.daily_budget,
             ..LeaseRequest::default()
         };
-        while self.stop.borrow().is_none() {
-            let another_finished = self.finished_one.notified();
-            let lease = self.client.lease(request.clone()).await?;
-            match lease.binding {
-                Some(binding) => {
-                    self.run(binding, lease.unit.unwrap_or_default()).await?;
-                    self.finished_one.notify_waiters();
-                    progressed().await?;
-                }
-                None if lease.done => break,
-                None => _ = time::timeout(POLL, another_finished).await,
-            }
-        }
-        Ok(())
+        let lease = self.client.lease(request).await?;
+        Ok(match lease.binding {
+            Some(binding) => Asked::Got(Box::new((binding, lease.unit.unwrap_or_default())), slot),
+            None if lease.done => Asked::Never,
+            None => Asked::NotNow,
+        })
     }
 
     async fn run(&self, binding: Binding, unit: Unit) -> Result<()> {
@@ -200,6 +270,9 @@ impl<'a> Worker<'a> {
             return Ok(files.clone());
         }
         let files = Rc::new(self.client.get_version(version).await?);
+        if files.version() != version {
+            return Err(Problem::broken(format!("the files of version {} do not match its digest", short(version))));
+        }
         self.versions.borrow_mut().insert(version.to_owned(), files.clone());
         Ok(files)
     }
@@ -218,7 +291,11 @@ pub async fn attending<T>(client: &Client, worker: &str, work: impl Future<Outpu
         loop {
             match &mut stream {
                 Ok(open) => _ = open.message().await,
-                Err(_) => time::sleep(POLL).await,
+                Err(_) => {
+                    time::sleep(POLL).await;
+                    // While every slot is busy, no other call would find the daemon that has taken over.
+                    _ = client.clone().without_reviving().reach_active().await;
+                }
             }
             stream = attend().await;
         }

@@ -1,11 +1,18 @@
 //! What Tianwen adds to each arm: the lease, the workspace, the check, two durable writes and the count.
 
-use std::process::{Command, Stdio};
+use std::{
+    fs,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rustix::process::Signal;
 
 use crate::{
     harness::{
         World,
-        desk::{self, skill_text, tasks},
+        desk::{self, pick, signal, skill_text, tasks},
+        eventually,
     },
     table::{self, ms, time},
 };
@@ -30,4 +37,45 @@ pub fn run() {
         ["Arms", "The agent alone", "Under Tianwen", "Overhead per arm"],
         &[[arms.to_string(), ms(alone), ms(governed), ms(governed.saturating_sub(alone))]],
     );
+}
+
+const WORKERS: usize = 4;
+const SLOTS: usize = 25;
+const WAITING_ARMS: usize = 500;
+/// Each arm waits a second.
+pub const IDEAL: Duration = Duration::from_secs((WAITING_ARMS / (WORKERS * SLOTS)) as u64);
+
+pub fn on_workers() {
+    let taken = waiting_arms();
+    let over = format!("{:.1}%", 100.0 * (taken.as_secs_f64() / IDEAL.as_secs_f64() - 1.0));
+    table::print(
+        ["Arms of 1 s", "Workers", "Ideal", "Measured", "Over"],
+        &[[WAITING_ARMS.to_string(), format!("{WORKERS} of {SLOTS} slots"), ms(IDEAL), ms(taken), over]],
+    );
+}
+
+/// The whole of one `evaluate --workers`, from its start to its exit. The workers are there already, on TCP.
+pub fn waiting_arms() -> Duration {
+    let world = World::desk();
+    // Every pair is a tie, so the gate uses them all.
+    world.write("agent.sh", "echo greeting; exec sleep 1");
+    world.suite(&(tasks(WAITING_ARMS / 2, "gate", "hello", "greeting") + &tasks(5, "shadow", "hello", "greeting")));
+    let address = pick(&world.json(&["daemon", "start"]), "grpc");
+    let token = fs::read_to_string(world.home().token()).unwrap();
+    let start = |_| {
+        let mut worker = world.command(&["worker", &format!("--slots={SLOTS}")]);
+        worker.env("TIANWEN_ADDR", &address).env("TIANWEN_TOKEN", &token).stdout(Stdio::null()).stderr(Stdio::null());
+        worker.spawn().unwrap()
+    };
+    let workers: Vec<_> = (0..WORKERS).map(start).collect();
+    eventually("all enlist", || world.json(&["worker", "--list"])["workers"].as_array().unwrap().len() == WORKERS);
+
+    let evaluate = ["evaluate", "desk", "--candidate", "better.md", "--workers"];
+    let taken = time(|| assert_eq!(world.json_with(1, &evaluate)["pairs"], WAITING_ARMS / 2));
+    for mut worker in workers {
+        signal(worker.id(), Signal::TERM);
+        assert!(worker.wait().unwrap().success());
+    }
+    assert_eq!(world.json(&["stats"])["totals"]["met"], WAITING_ARMS);
+    taken
 }

@@ -13,6 +13,7 @@ mod connect;
 mod console;
 mod goals;
 mod import;
+mod postgres;
 mod targets;
 
 /// One file for each, whose `run` prints a table.
@@ -29,6 +30,10 @@ const SECTIONS: &[(&str, fn())] = &[
     ("import", import::run),
     // The overhead of an Evaluation.
     ("arms", arms::run),
+    // Arms that only wait, on several workers.
+    ("workers", arms::on_workers),
+    // The ledger in PostgreSQL, beside the local one.
+    ("postgres", postgres::run),
     // Verifying, rebuilding and proving a large ledger.
     ("audit", audit::run),
     // Each page of the console, with a million spans stored.

@@ -19,6 +19,7 @@ mod drafting;
 mod erasure;
 mod evaluation;
 mod example;
+mod fleet;
 mod gate_file;
 mod goal;
 mod goal_graph;

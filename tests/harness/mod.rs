@@ -9,6 +9,7 @@ pub mod desk;
 pub mod judge;
 pub mod model;
 pub mod otlp;
+pub mod postgres;
 pub mod stored;
 pub mod triage;
 
@@ -142,6 +143,16 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout)
             .unwrap_or_else(|error| panic!("{error} in\n{}\n{}", self.stdout, self.stderr))
+    }
+}
+
+/// Waits for what another process does in its own time.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !holds() {
+        assert!(began.elapsed().as_secs() < 60, "it never came to pass that {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
 

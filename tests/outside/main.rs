@@ -6,6 +6,7 @@ mod harness;
 
 mod acp;
 mod clients;
+mod cluster;
 mod connect;
 mod console;
 mod gate;
@@ -16,5 +17,6 @@ mod memory;
 mod operations;
 mod otel_sdk;
 mod proofs;
+mod stores;
 mod trajectories;
 mod watch;

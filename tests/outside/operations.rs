@@ -2,6 +2,8 @@
 
 use std::{env, fs, io::Write, process::Command};
 
+use tianwen_proto::v1::{AddSkillRequest, File, SkillFiles, SkillRef, skills_client::SkillsClient};
+
 use crate::harness::{Ran, TIANWEN, World, desk::pick, python};
 
 /// Runs the story below on a small tmpfs, in a mount namespace that ends with it.
@@ -40,6 +42,7 @@ fn fill_the_disk() {
     let before = reads();
     fill();
     write(100).exits(3).says("the disk is full");
+    assert_eq!(status_of_a_write(&world), tonic::Code::ResourceExhausted);
     world.run(&["daemon", "status"]).exits(0).says("the disk is full");
     world.run(&["daemon", "metrics"]).exits(0).says("tianwen_writable 0");
     assert_eq!((reads(), world.daemon_pid()), (before.clone(), daemon));
@@ -61,6 +64,14 @@ fn fill_the_disk() {
     assert!(world.home().index().join("layout").exists());
     assert_eq!(pick(&world.json(&["audit", "verify"]), "ok cuts"), "true []");
     world.is_sound();
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn status_of_a_write(world: &World) -> tonic::Code {
+    let content = (0..1 << 20).map(|_| rand::random_range(b'a'..=b'z')).collect();
+    let files = Some(SkillFiles { files: vec![File { path: "big.md".into(), content, executable: false }] });
+    let add = AddSkillRequest { idempotency_key: "big".into(), skill: Some(SkillRef::new("shop", "big")), files };
+    SkillsClient::new(world.client().await.transport()).add_skill(add).await.unwrap_err().code()
 }
 
 #[test]

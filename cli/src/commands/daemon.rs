@@ -7,7 +7,7 @@ use std::{
 use serde_json::json;
 use tianwen_daemon::{Options, Server, Tls};
 use tianwen_proto::{
-    Client, Fault, Problem,
+    Client, Fault, Problem, Result,
     json::to_json,
     text::count,
     v1::{DaemonStatus, OtlpNotice},
@@ -116,7 +116,7 @@ impl Command {
                 show(context, &status)
             }
             Self::Status => {
-                match if context.remote.is_some() { context.connect().await } else { Client::local(home).await } {
+                match if context.remote.is_some() { active_if_any(context).await } else { Client::local(home).await } {
                     Err(problem) if problem.fault == Fault::Unavailable => show(context, &DaemonStatus::default()),
                     client => show(context, &client?.get_status(()).await?),
                 }
@@ -124,7 +124,7 @@ impl Command {
             Self::Stop => {
                 let pid = match context.remote {
                     Some(_) => {
-                        let client = context.connect().await?;
+                        let client = the_one(context).await?;
                         let pid = client.get_status(()).await?.pid;
                         client.stop(()).await.map(|_| Some(pid))?
                     }
@@ -144,7 +144,9 @@ impl Command {
                 Ok(true)
             }
             Self::Metrics => {
-                let metrics = context.client().await?.get_metrics(()).await?;
+                let client = the_one(context).await?;
+                release::check(context, &client).await?;
+                let metrics = client.get_metrics(()).await?;
                 context.print(|| to_json(&metrics), || metrics.text.clone());
                 Ok(true)
             }
@@ -175,6 +177,25 @@ impl Command {
     }
 }
 
+/// Of the daemons that `TIANWEN_ADDR` names.
+async fn active_if_any(context: &Context) -> Result<Client> {
+    let client = context.connect().await?;
+    for _ in context.remote.iter().flat_map(|addresses| addresses.split(',')) {
+        _ = client.clone().without_reviving().reach_active().await;
+    }
+    Ok(client)
+}
+
+/// Whether or not it is active.
+async fn the_one(context: &Context) -> Result<Client> {
+    if context.remote.as_ref().is_some_and(|addresses| addresses.contains(',')) {
+        return Err(
+            Problem::input("TIANWEN_ADDR names several daemons, and this is about one").hint("name just that one")
+        );
+    }
+    context.connect().await
+}
+
 /// What senders of OTLP should mend.
 pub fn notices(status: &DaemonStatus) -> String {
     let line = |notice: &OtlpNotice| {
@@ -196,6 +217,8 @@ fn show(context: &Context, status: &DaemonStatus) -> Answer {
             let lines = [
                 ("Daemon", &summary),
                 ("NO WRITES", &status.write_failure),
+                ("Stands by", &status.standby),
+                ("Store", &status.store),
                 ("Home", &status.home),
                 ("Socket", &status.socket),
                 ("gRPC", &status.grpc),

@@ -60,6 +60,7 @@ async fn daemon(context: &Context) -> Result<String> {
         Ok(status) if !status.write_failure.is_empty() => {
             Err(Problem::broken(format!("its last write failed: {}", status.write_failure)))
         }
+        Ok(status) if !status.standby.is_empty() => Ok(format!("standing by, at {place}: {}", status.standby)),
         Ok(status) => release::difference(context, &status)
             .map_or(Ok(format!("running as process {}, at {place}", status.pid)), Err),
         Err(problem) if problem.fault == Fault::Unavailable && context.remote.is_none() => {

@@ -127,6 +127,10 @@ fn remains(context: &Context, remnant: &Remnant) -> String {
             let place = if paths.is_empty() { format!("the suite file of {name}") } else { paths.join(" or ") };
             format!("{place} holds it: take it out, or the next `improve` stores it again")
         }
+        Kind::Database => {
+            "PostgreSQL's WAL and free space have it until they are reused, and a stopped daemon's copy until it starts"
+                .to_owned()
+        }
         Kind::GoalQuotes | Kind::Unspecified => format!("{id} quotes it: tianwen erase {id}"),
     }
 }

@@ -50,6 +50,9 @@ pub struct Args {
     /// Run the agent even where this system has no sandbox for it
     #[arg(long, env = "TIANWEN_UNCONFINED")]
     unconfined: bool,
+    /// Leave the arms to `tianwen worker` on other machines: to any, or to those with all these labels
+    #[arg(long, value_name = "LABELS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    workers: Option<Vec<String>>,
     #[command(flatten)]
     question: QuestionFlags,
     #[command(flatten)]
@@ -141,6 +144,7 @@ impl Args {
             margin: no_worse.unwrap_or(if cheaper { USUAL_MARGIN } else { 0.0 }),
             ask: self.is_attended.then_some(ASK),
             model: self.model.into(),
+            workers: self.workers,
             question,
             resume_only,
             candidate,

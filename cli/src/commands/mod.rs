@@ -39,11 +39,13 @@ mod setup;
 mod skill;
 mod stats;
 mod status;
+mod store;
 mod ticket;
 mod token;
 mod unattended;
 mod watch;
 mod why;
+mod worker;
 
 use tianwen_proto::v1::MoveKind;
 use tianwen_runner::improve::Step;
@@ -124,6 +126,9 @@ pub enum Command {
     Disconnect(connect::Args),
     Mcp(mcp::Args),
     Hook(hook::Args),
+    #[command(subcommand)]
+    Store(store::Command),
+    Worker(worker::Args),
     Setup(setup::Args),
     Provider(provider::Args),
     Model(model::Args),
@@ -142,7 +147,9 @@ impl Command {
 
     /// Whether it acts on Ctrl-C itself, instead of being dropped.
     pub fn minds_signals(&self) -> bool {
-        self.is_daemon() || matches!(self, Self::Run(_)) || matches!(self, Self::Goal(args) if args.minds_signals())
+        self.is_daemon()
+            || matches!(self, Self::Run(_) | Self::Worker(_))
+            || matches!(self, Self::Goal(args) if args.minds_signals())
     }
 
     pub async fn run(self, context: &Context) -> Answer {
@@ -183,6 +190,8 @@ impl Command {
             Self::Audit(command) => command.run(context).await,
             Self::Daemon(command) => command.run(context).await,
             Self::Backup(command) => command.run(context).await,
+            Self::Store(command) => command.run(context).await,
+            Self::Worker(args) => args.run(context).await,
             Self::Completions(args) => args.run(context),
             Self::Man(args) => args.run(context),
             Self::Connect(args) => args.connect(context).await,

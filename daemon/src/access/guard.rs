@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     sync::Arc,
+    task::Poll,
 };
 
 use axum::{
@@ -14,7 +15,7 @@ use axum::{
     middleware::{self, Next},
     response::Response,
 };
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyStream, StreamBody};
 use tianwen_proto::{
@@ -54,10 +55,12 @@ impl Guard {
 
     async fn serve(State(guard): State<Arc<Self>>, request: Request, next: Next) -> Response {
         let needs = Needs::of(request.uri().path());
-        let admitted = match request.extensions().get() {
+        // First, since a daemon that is behind may not know the token yet.
+        let is_active = if is_about_this_daemon(request.uri().path()) { Ok(()) } else { guard.engine.ensure_active() };
+        let admitted = is_active.and_then(|()| match request.extensions().get() {
             Some(browser) => guard.behind(browser).and_then(|caller| permit(caller, &needs)),
             None => guard.admit(request.headers(), &needs),
-        };
+        });
         let caller = match admitted {
             Ok(caller) => caller,
             Err(problem) => return Status::from(problem).into_http(),
@@ -98,12 +101,17 @@ impl Guard {
         in_force(token).map(Caller::holding)
     }
 
-    /// A stream is read after its handler has returned. It is still read as its caller, and it ends with their token.
+    /// A stream is read after its handler has returned. It is still read as its caller, and it ends with their token
+    /// or with this daemon's term.
     fn escort(self: Arc<Self>, caller: Arc<Caller>, body: Body) -> Body {
         let (mut frames, reader) = (BodyStream::new(body), caller.clone());
-        let frames = stream::poll_fn(move |context| reader.clone().does(|| frames.poll_next_unpin(context)));
-        Body::new(StreamBody::new(frames.map(move |frame| match self.confirm(&caller) {
-            Ok(()) => frame,
+        let mut deposed = self.engine.deposed().boxed().fuse();
+        let frames = stream::poll_fn(move |context| match deposed.poll_unpin(context) {
+            Poll::Ready(problem) => Poll::Ready(Some(Err(problem))),
+            Poll::Pending => reader.clone().does(|| frames.poll_next_unpin(context)).map(|frame| frame.map(Ok)),
+        });
+        Body::new(StreamBody::new(frames.map(move |frame| match self.confirm(&caller).and(frame) {
+            Ok(frame) => frame,
             Err(problem) => {
                 let mut trailers = HeaderMap::new();
                 Status::from(problem).add_header(&mut trailers).map_err(axum::Error::new)?;
@@ -130,6 +138,11 @@ fn permit(caller: Arc<Caller>, needs: &Needs) -> Result<Arc<Caller>> {
         return Ok(caller);
     };
     Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
+}
+
+/// These are answered by one that stands by, too.
+fn is_about_this_daemon(path: &str) -> bool {
+    path.starts_with("/tianwen.v1.Daemon/") || path == "/tianwen.v1.Operations/GetMetrics"
 }
 
 fn in_force(token: Option<Token>) -> Result<Token> {

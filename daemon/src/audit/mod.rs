@@ -11,6 +11,7 @@ pub use notary::{Notary, among};
 use prost::Message;
 use tianwen_ledger::{
     self as ledger, Bodies, Lock,
+    postgres::Postgres,
     proof::{Checkpoint, Note, Signer, Verifier},
 };
 use tianwen_proto::{
@@ -29,6 +30,7 @@ use crate::{
     history::Scratch,
     service::{Reply, Service, reply},
     state::STATS,
+    store::Shared,
 };
 
 /// Verifies a ledger that no daemon has open, and keeps one from starting meanwhile. `against` is a signed
@@ -36,16 +38,28 @@ use crate::{
 pub fn verify_stopped(home: &Home, against: &str) -> Result<Verification> {
     home.create()?;
     let _lock = Lock::take(&home.ledger()).map_err(problem)?;
-    verify(&home.ledger(), None, against)
+    verify(&home.ledger(), Shared::of(home)?.as_ref().map(|shared| &*shared.postgres), None, against)
 }
 
-fn verify(dir: &Path, until: Option<u64>, against: &str) -> Result<Verification> {
+/// With a `store`, `dir` is a copy of it, and both are checked.
+pub(crate) fn verify(dir: &Path, store: Option<&Postgres>, until: Option<u64>, against: &str) -> Result<Verification> {
     let size = match against {
         "" => 0,
         note => unopened(note).ok_or_else(|| Problem::input("this is no signed checkpoint"))?.size,
     };
     let report = erasure::verify(dir, until, size).map_err(problem)?;
-    let is_sound = report.damage.is_none();
+    let (mut damage, mut cuts) = (report.damage.map(|damage| damage.to_string()), report.cuts);
+    match store.filter(|_| damage.is_none()).map(|store| store.verify((report.events, report.head), erasure::read)) {
+        Some(Err(error @ (ledger::Error::Diverged(_) | ledger::Error::NoLedger(_)))) => {
+            damage = Some(error.to_string())
+        }
+        Some(Err(error)) => return Err(problem(error)),
+        Some(Ok(events)) if until.is_none() && events > report.events => {
+            cuts.push(format!("the database has {events}, all sound, and this home's copy is behind it"));
+        }
+        _ => {}
+    }
+    let is_sound = damage.is_none();
     let signer = report.first.and_then(|(body, link)| Some(Signer::derive(&Body::decode(&*body).ok()?.key, &link)));
     let compare = || {
         let key = signer.map(|signer| signer.verifier);
@@ -56,8 +70,8 @@ fn verify(dir: &Path, until: Option<u64>, against: &str) -> Result<Verification>
         ok: is_sound && mismatch.is_empty(),
         events: report.events,
         head: if is_sound { hex(&report.head) } else { String::new() },
-        damage: report.damage.map(|damage| damage.to_string()).unwrap_or_default(),
-        cuts: report.cuts,
+        damage: damage.unwrap_or_default(),
+        cuts,
         mismatch,
     })
 }
@@ -105,7 +119,11 @@ impl Audit for Service {
     async fn verify(&self, request: Request<VerifyRequest>) -> Reply<Verification> {
         let (dir, against) = (Home::at(&self.status.home)?.ledger(), request.into_inner().against);
         let _no_erasure = self.engine.privacy.turn.read().await;
-        reply(self.blocking(move |engine| verify(&dir, Some(engine.reader.head().sequence), &against)).await)
+        let verify = move |engine: &Engine| {
+            let store = engine.shared.as_ref().map(|shared| &*shared.postgres);
+            verify(&dir, store, Some(engine.reader.head().sequence), &against)
+        };
+        reply(self.blocking(verify).await)
     }
 
     async fn replay(&self, request: Request<ReplayRequest>) -> Reply<ReplayResult> {

@@ -146,6 +146,7 @@ fn answer(result: Result<Value>) -> Response {
                 Fault::Unauthenticated => StatusCode::UNAUTHORIZED,
                 Fault::Forbidden => StatusCode::FORBIDDEN,
                 Fault::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+                Fault::Full => StatusCode::INSUFFICIENT_STORAGE,
                 Fault::Broken => StatusCode::INTERNAL_SERVER_ERROR,
             };
             (status, json!({ "error": { "reason": reason, "message": message, "hint": hint } }))

@@ -33,6 +33,7 @@ use crate::{
     access::{DAEMON, caller},
     erasure::{self, Privacy},
     state,
+    store::{self, Shared},
 };
 
 /// The index is flushed in the background from this much on, and writers wait for it from four times as much.
@@ -55,6 +56,8 @@ pub struct Engine {
     /// Why the last write did not reach the disk, if it did not.
     pub write_failure: Mutex<Option<Problem>>,
     pub privacy: Arc<Privacy>,
+    /// If the ledger is in a database, and this daemon one of several.
+    pub(crate) shared: Option<Arc<Shared>>,
     queue: Mutex<Queue>,
     queue_filled: Condvar,
     writer: Arc<Mutex<Writer>>,
@@ -73,7 +76,11 @@ impl Engine {
     }
 
     pub fn open_in(mut around: Surroundings, home: &Home, scratch: bool) -> Result<Arc<Self>> {
-        let log = Lock::take(&home.ledger()).and_then(|lock| Log::open_on(around.disk.clone(), lock));
+        let (lock, shared) = (Lock::take(&home.ledger()).map_err(problem)?, Shared::of(home)?);
+        let log = match &shared {
+            Some(shared) => shared.postgres.open_copy(lock),
+            None => Log::open_on(around.disk.clone(), lock),
+        };
         let mut log = log.map_err(problem)?.with_segment_bytes(around.segment_bytes);
         if log.head().sequence == 0 {
             let fact = Some(Fact::LedgerStarted(LedgerStarted { scratch }));
@@ -104,6 +111,7 @@ impl Engine {
             writer: Arc::new(Mutex::new(Writer { log, around })),
             as_of_us: None,
             privacy: Arc::default(),
+            shared,
             reader,
         });
         engine.load_masks()?;
@@ -123,6 +131,7 @@ impl Engine {
             meters: Meters::default(),
             write_failure: Mutex::default(),
             privacy: self.privacy.clone(),
+            shared: self.shared.clone(),
             queue: Mutex::default(),
             queue_filled: Condvar::new(),
             writer: self.writer.clone(),
@@ -153,6 +162,7 @@ impl Engine {
         if self.as_of_us.is_some() {
             return Err(Problem::input("the past can be read, and not changed").reason("read-only"));
         }
+        self.ensure_active()?;
         let (answer, answered) = oneshot::channel();
         {
             let mut queue = self.queue.lock();
@@ -179,6 +189,11 @@ impl Engine {
     /// Commits one batch of the commands that wait.
     pub fn take_turn(&self) {
         self.commit_waiting(&mut self.writer.lock());
+    }
+
+    /// Takes the writer's turn.
+    pub fn with_log<T>(&self, work: impl FnOnce(&mut Log) -> T) -> T {
+        work(&mut self.writer.lock().log)
     }
 
     pub fn waiting_commands(&self) -> usize {
@@ -246,7 +261,7 @@ impl Engine {
     }
 
     /// A failed index stops the daemon, and the next start rebuilds it.
-    fn fail(&self, error: ledger::Error) -> Problem {
+    pub fn fail(&self, error: ledger::Error) -> Problem {
         if matches!(error, ledger::Error::Index(_)) {
             tracing::error!("{error}");
             self.stopping.send_replace(true);
@@ -316,8 +331,15 @@ pub fn problem(error: ledger::Error) -> Problem {
         ledger::Error::Damaged(_) => problem
             .reason("damaged")
             .hint("nothing was changed; see `tianwen backup restore`, or without a backup `tianwen audit repair`"),
-        ledger::Error::Full { .. } => {
-            problem.reason("disk-full").hint("nothing was stored; make room and try again, the daemon needs no restart")
+        ledger::Error::Full { .. } => Problem::new(Fault::Full, error)
+            .reason("disk-full")
+            .hint("nothing was stored; make room and try again, the daemon needs no restart"),
+        ledger::Error::NotActive(_) => store::not_active(error),
+        ledger::Error::Database(_) => Problem::new(Fault::Unavailable, error)
+            .reason(tianwen_proto::NOT_ACTIVE)
+            .hint("see to the database; `tianwen store join URL` saves another address or password"),
+        ledger::Error::NoLedger(_) | ledger::Error::Diverged(_) => {
+            problem.hint("nothing was changed; the copy in this home may be the better one, so keep it")
         }
         ledger::Error::NewerFormat { .. } | ledger::Error::UnknownEvent(_) => problem.hint("upgrade tianwen"),
         ledger::Error::Index(_) => problem.hint("try again: the daemon restarts and rebuilds it"),

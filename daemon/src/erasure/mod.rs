@@ -17,6 +17,7 @@ pub mod view;
 use std::{path::Path, sync::Arc};
 
 use prost::Message;
+pub use service::scrub;
 use tianwen_ledger::{self as ledger, Erasing, Report};
 use tianwen_proto::{
     text::ERASED,

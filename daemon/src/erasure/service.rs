@@ -4,7 +4,10 @@ use tianwen_ledger as ledger;
 use tianwen_proto::{
     Context, Home, Result,
     outline::noun,
-    v1::{self, EraseRequest, Erasure, ErasureFinished, erasure::Kind, erasures_server::Erasures, event::Fact},
+    v1::{
+        self, EraseRequest, Erasure, ErasureFinished, Remnant, erasure::Kind, erasures_server::Erasures, event::Fact,
+        remnant,
+    },
 };
 use tonic::Request;
 
@@ -68,9 +71,16 @@ impl Service {
 
     /// Takes off the disk whatever the ledger says is erased, unless it says that this was done.
     pub async fn finish_erasures(&self) -> Result<()> {
-        let Some(events) = self.engine.read(|view| Ok(view.get(&UNFINISHED, ())))? else { return Ok(()) };
+        if self.engine.read(|view| Ok(view.get(&UNFINISHED, ())))?.is_none() {
+            return Ok(());
+        }
+        self.engine.ensure_active()?;
         let home = Home::at(&self.status.home)?;
-        self.blocking(move |engine| scrub(engine, &home, &events)).await?;
+        let scrub_all = move |engine: &Engine| {
+            let bodies = scrub(engine, &home)?;
+            engine.shared.iter().try_for_each(|shared| shared.postgres.erase(&bodies)).map_err(problem)
+        };
+        self.blocking(scrub_all).await?;
         self.notices.clear();
         let finish = |tx: &mut Tx| {
             tx.record(Fact::ErasureFinished(ErasureFinished {}));
@@ -90,6 +100,13 @@ impl Service {
     }
 
     async fn sweep(&self) -> Result<()> {
+        if self.engine.shared.is_some() {
+            let _turn = self.engine.privacy.turn.write().await;
+            if self.engine.ensure_active().is_err() {
+                return Ok(());
+            }
+            self.finish_erasures().await?;
+        }
         let policies: Vec<_> = self.engine.read(|view| Ok(view.scan(&POLICIES, ()).collect()))?;
         for (policy, _) in policies.into_iter().filter(|(policy, _)| policy.retention_days > 0) {
             let request = EraseRequest {
@@ -120,6 +137,7 @@ fn plan(engine: &Engine, request: &EraseRequest) -> Result<(Erasure, Doomed, Tra
         let goals = doomed.records.iter().filter(|id| id.starts_with("goal-")).filter_map(|id| view.get(&GOALS, id));
         Ok(goals.filter(|state| !state.goal.is_over()).map(|state| state.goal.goal_id).collect())
     })?;
+    let database = engine.shared.iter().map(|_| Remnant { kind: remnant::Kind::Database.into(), ..Remnant::default() });
     let erasure = Erasure {
         id: String::new(),
         kind: kind.into(),
@@ -127,15 +145,16 @@ fn plan(engine: &Engine, request: &EraseRequest) -> Result<(Erasure, Doomed, Tra
         derived,
         bodies: doomed.bodies.len() as u64,
         cancelled_goal_ids,
-        remnants: trace.remnants(),
+        remnants: trace.remnants().into_iter().chain(database).collect(),
     };
     Ok((erasure, doomed, trace))
 }
 
-fn scrub(engine: &Engine, home: &Home, events: &[u64]) -> Result<()> {
+/// Takes the text of unfinished erasures out of this home. Returns the events whose bodies those are.
+pub fn scrub(engine: &Engine, home: &Home) -> Result<Vec<u64>> {
     let mut bodies = vec![];
-    for event in events {
-        let Some(Fact::TextErased(erased)) = engine.record(*event)?.event.and_then(|event| event.fact) else {
+    for event in engine.read(|view| Ok(view.get(&UNFINISHED, ()).unwrap_or_default()))? {
+        let Some(Fact::TextErased(erased)) = engine.record(event)?.event.and_then(|event| event.fact) else {
             continue;
         };
         bodies.extend(erased.bodies);
@@ -148,7 +167,7 @@ fn scrub(engine: &Engine, home: &Home, events: &[u64]) -> Result<()> {
     bodies.sort_unstable();
     ledger::erase(&home.ledger(), &bodies).map_err(problem)?;
     // An error's message may quote anything.
-    empty(&home.log())
+    empty(&home.log()).map(|()| bodies)
 }
 
 /// A process may still be appending to it.

@@ -57,6 +57,7 @@ impl Service {
         // A later fact can withdraw a Signal or replace an Outcome, so these are no counters.
         for (name, help, value) in [
             ("writable", "0 if the disk did not take the last write", engine.write_failure.lock().is_none().into()),
+            ("active", "0 while it stands by for another daemon", engine.ensure_active().is_ok().into()),
             ("writes_waiting", "Writes in the queue", engine.waiting_commands() as i64),
             ("disk_free_bytes", "Room on the ledger's file system", free as i64),
             ("index_unflushed_bytes", "Changes to the index held in memory", engine.index.unflushed_bytes() as i64),

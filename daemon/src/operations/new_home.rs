@@ -17,6 +17,10 @@ pub fn fill<T>(home: &Home, fill: impl FnOnce(&Home) -> Result<T>) -> Result<T> 
         return Err(Problem::refused("has-ledger", format!("{place} has a ledger, which is never overwritten"))
             .hint("name a new home with --into, or stop the daemon and move the folder `ledger` out of this one"));
     }
+    if home.store().exists() {
+        return Err(Problem::refused("has-ledger", format!("{place} has its ledger in a database"))
+            .hint("name a new home with --into"));
+    }
     home.create()?;
     // A command that would start a daemon here waits instead.
     let _lock = Lock::take(&home.ledger()).map_err(problem)?;

@@ -94,7 +94,9 @@ impl Copy {
                 Some(Fact::LedgerStarted(_)) => entry.body = Some(new_key()),
                 // Left in, it would be served as a Skill without files or a suite without tasks. Left out, it can be
                 // added again.
-                Some(Fact::VersionStored(_) | Fact::ProtocolFrozen(_)) => entry = marker(Fact::EventLost(EventLost {})),
+                Some(Fact::VersionStored(_) | Fact::ProtocolFrozen(_) | Fact::FixtureStored(_)) => {
+                    entry = marker(Fact::EventLost(EventLost {}))
+                }
                 _ => {}
             }
         }

@@ -76,7 +76,7 @@ impl From<Problem> for Refusal {
             Fault::Unauthenticated => StatusCode::UNAUTHORIZED,
             Fault::Forbidden => StatusCode::FORBIDDEN,
             // A sender drops its batch after a 500, and keeps it after this.
-            Fault::Conflict | Fault::Unavailable | Fault::Broken => StatusCode::SERVICE_UNAVAILABLE,
+            Fault::Conflict | Fault::Unavailable | Fault::Full | Fault::Broken => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self { status, problem }
     }

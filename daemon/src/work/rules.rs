@@ -1,5 +1,3 @@
-use std::collections::HashSet;
-
 use tianwen_proto::{
     Problem, Result,
     text::short,
@@ -24,16 +22,16 @@ const TRIES: u32 = 3;
 /// A gate may stop at any pair, so a worker may run only this many units for each of its slots ahead of the count.
 const LOOKAHEAD: u32 = 8;
 
-/// Binds a Run for the first unit or Task that nobody holds. The receipt has no id if there is none. `present` has
-/// the workers that are attending.
-pub fn lease(tx: &mut Tx, request: LeaseRequest, present: &HashSet<u64>) -> Result<Receipt> {
+/// Binds a Run for the first unit or Task that nobody holds. The receipt has no id if there is none. `is_present`
+/// says whether a worker is attending.
+pub fn lease(tx: &mut Tx, request: LeaseRequest, is_present: impl Fn(u64) -> bool) -> Result<Receipt> {
     check_name(&request.worker, "a worker's name")?;
     if request.lease_seconds == 0 {
         return Err(Problem::input("a lease needs lease_seconds"));
     }
     let (worker, now) = (tx.keys.fingerprint(&request.worker), tx.now);
     let is_held = |lease: &Lease| {
-        now < lease.expires_us && (!lease.attending || lease.worker == worker || present.contains(&lease.worker))
+        now < lease.expires_us && (!lease.attending || lease.worker == worker || is_present(lease.worker))
     };
     let is_goal = is_goal(&request.job_id);
     let picked = if is_goal { goals::schedule::pick(tx, &request, &is_held) } else { pick(tx, &request, &is_held) }?;

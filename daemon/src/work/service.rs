@@ -1,4 +1,4 @@
-use std::{collections::HashSet, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
@@ -18,6 +18,9 @@ use crate::{
     runs::{self, intake::Intake, view::RUNS},
     service::{Reply, Service, reply},
 };
+
+/// How long workers have to find a daemon that has taken over, before their leases go to others.
+const SEARCH: Duration = Duration::from_secs(5);
 
 /// The workers that have an Attend stream open, once for each stream. No ledger is needed for this: after a restart
 /// nobody is connected.
@@ -63,9 +66,11 @@ impl Work for Service {
         let job_id = request.get_ref().job_id.clone();
         // Read in the writer's turn, or a worker that came while this call waited would pass for a dead one.
         let attendance = self.attendance.clone();
-        let present = move || attendance.0.lock().iter().copied().collect::<HashSet<_>>();
+        let term = self.engine.shared.as_ref().and_then(|shared| *shared.term.borrow());
+        let is_early = term.is_some_and(|began| began.elapsed() < SEARCH);
+        let is_present = move |worker| is_early || attendance.0.lock().contains(&worker);
         let run_id =
-            self.write(request, move |tx, request| rules::lease(tx, request, &present())).await?.into_inner().id;
+            self.write(request, move |tx, request| rules::lease(tx, request, is_present)).await?.into_inner().id;
         self.read(|view| {
             let (binding, lease) = view.get(&RUNS, run_id).map(|run| (run.binding, run.lease)).unzip();
             let unit = lease.flatten().and_then(|lease| view.get(&SLOTS, (&lease.job_id, lease.position))?.state.unit);

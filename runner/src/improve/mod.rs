@@ -23,6 +23,7 @@ use tianwen_proto::{
         Stage, Standing, Verdict,
     },
 };
+use tokio::sync::OnceCell;
 
 pub use self::{
     rota::{Next, Rota, Turn},
@@ -30,6 +31,7 @@ pub use self::{
 };
 use crate::{
     consent,
+    fleet::Offerer,
     folder::{Folder, State},
     judge::Judge,
     worker::Worker,
@@ -94,6 +96,7 @@ pub struct Loop<'a, O> {
     owner: &'a O,
     folder: Folder<'a>,
     worker: Worker<'a>,
+    offerer: OnceCell<Offerer<'a>>,
     protocol_id: String,
     /// The margin, and whether the Candidate must be cheaper.
     terms: (f64, bool),
@@ -121,11 +124,10 @@ impl<'a, O: Owner> Loop<'a, O> {
     pub async fn run(client: &'a Client, setup: &'a Setup, owner: &'a O) -> Result<Summary> {
         let folder = Folder::at(client, setup.skill.clone(), &setup.config.path);
         let summary = Summary { pointer: folder.register().await?, ..Summary::default() };
-        let mut worker = Worker::new(client, &setup.runtime, &setup.suite);
-        (worker.rival, worker.judge) =
-            (setup.rival.as_ref(), setup.judge.as_ref().map(|judge| (judge, setup.config.five_task)));
+        let (worker, offerer) = (Worker::new(client, setup), OnceCell::new());
         let terms = (setup.options.margin, setup.options.cheaper);
-        let mut this = Self { client, setup, owner, folder, worker, protocol_id: String::new(), terms, summary };
+        let mut this =
+            Self { client, setup, owner, folder, worker, offerer, protocol_id: String::new(), terms, summary };
         match this.advance().await {
             Err(ending) if ENDINGS.contains(&ending.reason.as_str()) => this.summary.stopped = Some(ending),
             other => other?,
@@ -324,7 +326,10 @@ impl<'a, O: Owner> Loop<'a, O> {
             });
             Ok(())
         };
-        self.worker.drain(job_id, progressed).await
+        let Some(labels) = &self.setup.options.workers else { return self.worker.drain(job_id, progressed).await };
+        let note = |text| self.note("Workers", text);
+        let offerer = self.offerer.get_or_try_init(|| Offerer::new(self.client, self.setup, labels, note)).await?;
+        offerer.offer(job_id, note, progressed).await
     }
 
     fn note(&self, topic: &str, text: String) {

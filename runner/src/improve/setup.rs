@@ -62,6 +62,8 @@ pub struct Options {
     pub margin: f64,
     /// With a margin: the Candidate must also cost less.
     pub cheaper: bool,
+    /// Leaves the arms to the workers that have all these labels.
+    pub workers: Option<Vec<String>>,
 }
 
 impl Options {
@@ -82,6 +84,7 @@ impl Options {
             anyway: false,
             margin: 0.0,
             cheaper: false,
+            workers: None,
         }
     }
 }
@@ -137,6 +140,10 @@ impl Setup {
         };
         let needs_judge = config.five_task || suite.tasks.iter().any(|task| task.spec.judged);
         let judge = needs_judge.then(|| Self::judge(project, &config, &options, &runtime, flags)).transpose()?;
+        if options.workers.is_some() && matches!(judge, Some(Judge::Person(_))) {
+            return Err(Problem::input("a person judges at this terminal, so workers cannot have the arms")
+                .hint("leave out --workers, or name a runtime with --judge"));
+        }
         let drafters =
             writer.map(|runtime| Drafter::Model(Box::new(runtime))).into_iter().chain([Drafter::Examples]).collect();
         Ok(Self {
@@ -242,7 +249,7 @@ impl Setup {
         self.runtimes().try_for_each(|runtime| runtime.confine(unconfined))
     }
 
-    pub(super) fn package(&self) -> TaskPackage {
+    pub(crate) fn package(&self) -> TaskPackage {
         TaskPackage {
             tasks: self.suite.specs(),
             runtime: self.runtime.label(),
@@ -269,6 +276,10 @@ impl Setup {
         }
         let Options { candidate, runtime, drafter, judge, model, margin, cheaper, question, .. } = &self.options;
         let points = (*margin > 0.0).then(|| text::points(*margin).to_string());
+        let workers = self.options.workers.as_ref().map(|labels| match labels.is_empty() {
+            true => "--workers".to_owned(),
+            false => format!("--workers={}", labels.join(",")),
+        });
         let flags = [
             ("--candidate", candidate.as_ref().and_then(|path| path.to_str())),
             ("--no-worse", points.as_deref()),
@@ -283,7 +294,8 @@ impl Setup {
             .into_iter()
             .filter_map(|(flag, value)| Some([flag, value?]))
             .flatten()
-            .chain(cheaper.then_some(if *question == Question::Prune { "--prune" } else { "--cheaper" }));
+            .chain(cheaper.then_some(if *question == Question::Prune { "--prune" } else { "--cheaper" }))
+            .chain(workers.as_deref());
         shlex::try_join(["tianwen", step, &self.skill.name].into_iter().chain(given)).unwrap_or_default()
     }
 

@@ -127,6 +127,7 @@ pub fn read(root: &Path) -> Result<Project> {
         runtimes: BTreeMap::new(),
         skills: BTreeMap::new(),
         mcp: BTreeMap::new(),
+        fetched: BTreeMap::new(),
     };
     for (name, section) in sections.runtime {
         project.runtimes.insert(reader.text(&name)?, reader.runtime(section)?);

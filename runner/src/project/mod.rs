@@ -31,6 +31,8 @@ pub struct Project {
     pub runtimes: BTreeMap<String, RuntimeConfig>,
     pub skills: BTreeMap<String, SkillConfig>,
     pub mcp: BTreeMap<String, McpConfig>,
+    /// On a worker: the folders that stand in for fixtures, by the suite's names for those.
+    pub fetched: BTreeMap<String, PathBuf>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -99,7 +101,8 @@ impl Project {
     /// A folder that has no `tianwen.toml`.
     pub fn bare(dir: impl AsRef<Path>) -> Self {
         let root = scope::real(dir.as_ref());
-        Self { scope: scope_of(&root), root, runtimes: BTreeMap::new(), skills: BTreeMap::new(), mcp: BTreeMap::new() }
+        let (runtimes, skills, mcp, fetched) = Default::default();
+        Self { scope: scope_of(&root), root, runtimes, skills, mcp, fetched }
     }
 
     pub fn skill(&self, name: &str) -> Result<&SkillConfig> {

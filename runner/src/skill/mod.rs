@@ -208,7 +208,7 @@ fn too_large(path: &Path) -> Problem {
         .hint("keep data and installed packages outside its folder")
 }
 
-fn create(path: &Path, file: &File) -> io::Result<fs::File> {
+pub(crate) fn create(path: &Path, file: &File) -> io::Result<fs::File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mode = if file.executable { 0o777 } else { 0o666 };
     let mut created = fs::File::options().write(true).create(true).truncate(true).mode(mode).open(path)?;

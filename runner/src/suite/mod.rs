@@ -13,6 +13,7 @@ use std::{
 
 pub(crate) use row::is_column;
 pub use scene::Scene;
+pub(crate) use scene::digest_of;
 use tianwen_proto::{
     Problem, Result,
     limits::SUITE_TASKS,

@@ -19,7 +19,8 @@ pub struct Scene {
     tree: Option<String>,
     /// The project's suites and Skills, of which that revision may have a copy.
     withheld: Vec<PathBuf>,
-    fixture: Option<PathBuf>,
+    /// With its digest.
+    pub fixture: Option<(PathBuf, String)>,
     /// With the project's files as absolute paths.
     pub setup: Option<String>,
     pub check_files: Option<PathBuf>,
@@ -44,9 +45,8 @@ impl<'a> Props<'a> {
     pub fn scene(&mut self, task: &SuiteTask, files: &mut ProjectFiles) -> Result<Scene> {
         let given = |cell: &String| Some(cell.clone()).filter(|cell| !cell.is_empty());
         let tree = given(&task.revision).map(|revision| self.tree(revision)).transpose()?;
-        let [fixture, check_files] =
-            [&task.fixture, &task.check_files].map(|cell| given(cell).map(|name| self.folder(name)));
-        let check_files = check_files.transpose()?;
+        let check_files = given(&task.check_files).map(|name| self.folder(name)).transpose()?.map(|(folder, _)| folder);
+        let fixture = given(&task.fixture).map(|name| self.fixture(name));
         let own =
             check_files.iter().filter_map(|folder| Some(folder.strip_prefix(&self.project.root).ok()?.to_owned()));
         Ok(Scene {
@@ -86,7 +86,7 @@ impl<'a> Props<'a> {
         })
     }
 
-    fn folder(&mut self, name: String) -> Result<PathBuf> {
+    fn folder(&mut self, name: String) -> Result<(PathBuf, String)> {
         let folder = crate::project::real(&self.project.root.join(&name));
         let suites = self.project.skills.values().flat_map(|skill| &skill.suite);
         let is_missing = !folder.is_dir() || !folder.starts_with(&self.project.root);
@@ -95,22 +95,33 @@ impl<'a> Props<'a> {
             return Err(Problem::input(format!("`{name}` {why}"))
                 .hint("name a folder of the task's own, from the project's folder"));
         }
-        let digest = || {
-            let mut hasher = blake3::Hasher::new();
-            for entry in WalkDir::new(&folder).sort_by_file_name() {
-                let entry = entry?;
-                hasher
-                    .update(entry.path().strip_prefix(&folder).unwrap_or(&folder).as_os_str().as_encoded_bytes())
-                    .update(&[0]);
-                if entry.file_type().is_file() {
-                    hasher.update_reader(fs::File::open(entry.path())?)?;
-                }
-            }
-            io::Result::Ok(hasher.finalize().to_string())
-        };
-        self.once(("folder", name.clone()), || digest().or_input(format_args!("cannot read {name}")))?;
-        Ok(folder)
+        self.digested(name, folder)
     }
+
+    /// A fixture may have been fetched. A check's files never are, since they say what runs.
+    fn fixture(&mut self, name: String) -> Result<(PathBuf, String)> {
+        match self.project.fetched.get(&name) {
+            Some(folder) => self.digested(name, folder.clone()),
+            None => self.folder(name),
+        }
+    }
+
+    fn digested(&mut self, name: String, folder: PathBuf) -> Result<(PathBuf, String)> {
+        let digest = || digest_of(&folder).or_input(format_args!("cannot read {name}"));
+        self.once(("folder", name.clone()), digest).map(|digest| (folder.clone(), digest))
+    }
+}
+
+pub(crate) fn digest_of(folder: &Path) -> io::Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    for entry in WalkDir::new(folder).sort_by_file_name() {
+        let entry = entry?;
+        hasher.update(entry.path().strip_prefix(folder).unwrap_or(folder).as_os_str().as_encoded_bytes()).update(&[0]);
+        if entry.file_type().is_file() {
+            hasher.update_reader(fs::File::open(entry.path())?)?;
+        }
+    }
+    Ok(hasher.finalize().to_string())
 }
 
 impl Scene {
@@ -126,7 +137,10 @@ impl Scene {
             let mut withheld = self.withheld.iter().map(|path| workspace.join(path)).filter(is_inside);
             withheld.try_for_each(|path| clear(&path)).or_broken("cannot make a workspace")?;
         }
-        self.fixture.iter().try_for_each(|fixture| overlay(fixture, workspace)).or_broken("cannot copy the fixture")
+        self.fixture
+            .iter()
+            .try_for_each(|(fixture, _)| overlay(fixture, workspace))
+            .or_broken("cannot copy the fixture")
     }
 
     /// Puts the check's own files in place of whatever the agent left under their names.

@@ -51,14 +51,6 @@ pub async fn race(clients: usize) -> [Race; 2] {
     let token = fs::read_to_string(world.home().token()).unwrap();
     let socket = async || Client::local(&world.home()).await.unwrap();
     let tcp = async || Client::remote(&address, &token).await.unwrap();
-    // Each is a new Run, so it is masked, hashed, chained and indexed.
-    let append = async |client: &Client| {
-        let source = Some(Source { runtime: "bench".into(), session: new_key() });
-        let items = vec![item("answer", message(Role::Assistant, &kilobyte()))];
-        let transcripts = vec![Transcript { source, scope: "shop".into(), items, ..Default::default() }];
-        let answer = client.record_transcripts(RecordTranscriptsRequest { transcripts }).await.unwrap();
-        assert!(!answer.receipts[0].duplicate);
-    };
     let resolve =
         async |client: &Client| assert_eq!(client.resolve_skill(desk::skill()).await.unwrap().version, version);
 
@@ -79,7 +71,16 @@ pub async fn race(clients: usize) -> [Race; 2] {
     ]
 }
 
-async fn load<C>(clients: usize, connect: impl AsyncFn() -> C, call: impl AsyncFn(&C)) -> Pace {
+/// Each is a new Run, so it is masked, hashed, chained and indexed.
+pub async fn append(client: &Client) {
+    let source = Some(Source { runtime: "bench".into(), session: new_key() });
+    let items = vec![item("answer", message(Role::Assistant, &kilobyte()))];
+    let transcripts = vec![Transcript { source, scope: "shop".into(), items, ..Default::default() }];
+    let answer = client.record_transcripts(RecordTranscriptsRequest { transcripts }).await.unwrap();
+    assert!(!answer.receipts[0].duplicate);
+}
+
+pub async fn load<C>(clients: usize, connect: impl AsyncFn() -> C, call: impl AsyncFn(&C)) -> Pace {
     let connections = join_all((0..clients).map(|_| connect())).await;
     let from = Instant::now() + WARM_UP;
     let keep_calling = async |connection| {

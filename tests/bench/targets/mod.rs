@@ -1,6 +1,6 @@
 //! Tianwen beside etcd, MLflow and Phoenix, against its targets. Needs Linux and ../shared.
 
-mod calls;
+pub mod calls;
 mod etcd;
 mod peers;
 mod spans;
