@@ -43,7 +43,10 @@ async function attempt(binding: Binding | undefined, message: string, expected: 
     items: [
       { id: "1", content: { case: "message", value: { role: Role.USER, text: message } } },
       { id: "2", content: { case: "skillUse", value: { name, version } } },
-      { id: "3", content: { case: "toolCall", value: { tool: "route", arguments: answer, result: { text: "queued" } } } },
+      {
+        id: "3",
+        content: { case: "toolCall", value: { tool: "route", arguments: answer, result: { text: "queued" } } },
+      },
       { id: "4", content: { case: "message", value: { role: Role.ASSISTANT, text: answer } } },
     ],
     result: { ending: Ending.COMPLETED, ...(answer === expected ? { outcome: Outcome.MET } : failure) },
@@ -76,9 +79,18 @@ for (const message of ["I want my money back", "Refund order 7"]) {
 }
 
 // The test is frozen before the Candidate is written.
-const tasks = Array.from({ length: 17 }, (_, n) => ({ input: `Refund ${n}`, expected: "billing", split: n < 12 ? Split.GATE : Split.SHADOW }));
+const tasks = Array.from({ length: 17 }, (_, n) => ({
+  input: `Refund ${n}`,
+  expected: "billing",
+  split: n < 12 ? Split.GATE : Split.SHADOW,
+}));
 const { id: protocolId } = await learning.freezeProtocol({ skill, package: { tasks } });
-const proposal = { skill, parentVersion: parent.version, files: files("billing"), author: { kind: Author_Kind.PERSON } };
+const proposal = {
+  skill,
+  parentVersion: parent.version,
+  files: files("billing"),
+  author: { kind: Author_Kind.PERSON },
+};
 const { id: candidateId } = await learning.proposeCandidate(proposal);
 
 // The daemon queues the gate, the Shadow and the check Run, and this process is their worker.

@@ -43,7 +43,9 @@ impl Needs {
     }
 
     pub fn is_met_by(&self, role: TokenRole) -> bool {
-        self.least().iter().any(|least| role == *least || role >= TokenRole::Worker.max(*least))
+        // An agent is on no rung of the ladder, whatever its number. It passes only as the guard narrows it.
+        role != TokenRole::Agent
+            && self.least().iter().any(|least| role == *least || role >= TokenRole::Worker.max(*least))
     }
 }
 
