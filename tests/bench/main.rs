@@ -11,6 +11,7 @@ mod audit;
 mod cli;
 mod connect;
 mod console;
+mod decide;
 mod goals;
 mod import;
 mod postgres;
@@ -24,6 +25,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("cli", cli::run),
     // Hooks and MCP calls.
     ("connect", connect::run),
+    // A whole decision, with a model of fixed speed.
+    ("decide", decide::run),
     // Scheduling and showing a large graph.
     ("goals", goals::run),
     // A gigabyte of logs.

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const NOTE: &str = "Never delete tests";
-const CLAUDE: &str = "../lib/node_modules/@agentclientprotocol/claude-agent-acp/node_modules/@anthropic-ai/claude-agent-sdk-linux-x64/claude";
+pub const CLAUDE: &str = "../lib/node_modules/@agentclientprotocol/claude-agent-acp/node_modules/@anthropic-ai/claude-agent-sdk-linux-x64/claude";
 
 /// One turn in the agent's own program: a command that `connect` added, in a new session or in this one.
 fn turn(world: &World, agent: &str, name: &str, words: &str, session: Option<&str>) -> Ran {

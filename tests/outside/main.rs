@@ -9,6 +9,7 @@ mod clients;
 mod cluster;
 mod connect;
 mod console;
+mod decide;
 mod gate;
 mod inbox;
 mod install;

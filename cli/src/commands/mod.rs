@@ -150,6 +150,7 @@ impl Command {
         self.is_daemon()
             || matches!(self, Self::Run(_) | Self::Worker(_))
             || matches!(self, Self::Goal(args) if args.minds_signals())
+            || matches!(self, Self::Court(command) if command.minds_signals())
     }
 
     pub async fn run(self, context: &Context) -> Answer {

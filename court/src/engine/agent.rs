@@ -272,8 +272,13 @@ impl Sitting<'_> {
         let (step, temperature) = (brief.place.step, brief.place.workflow.temperature.unwrap_or_default());
         let may_be_prose = brief.shape.is_none() || step.lenient && prefix.is_empty();
         let schema = brief.shape.filter(|_| !may_be_prose).map(Shape::schema);
-        let mut runtime =
-            runtime.clone().in_manner(Manner { schema, temperature, earlier, flush: Some(self.flush(open)) });
+        let mut runtime = runtime.clone().in_manner(Manner {
+            schema,
+            temperature,
+            earlier,
+            flush: Some(self.flush(open)),
+            fallback: self.court.fallback.clone(),
+        });
         if let Some(listener) = (may_be_prose && brief.place.is_alone).then(|| self.audience.listener()).flatten() {
             runtime = runtime.streaming(listener);
         }

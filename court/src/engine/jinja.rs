@@ -23,7 +23,8 @@ fn out(value: impl serde::Serialize) -> minijinja::Value {
     Serde(value).into()
 }
 
-pub fn environment(regime: &Regime) -> Environment<'static> {
+/// With what needs no regime.
+pub fn plain() -> Environment<'static> {
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(UndefinedBehavior::Chainable);
     jinja.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
@@ -40,7 +41,11 @@ pub fn environment(regime: &Regime) -> Environment<'static> {
     jinja.add_filter("by_id", |Serde(items): Serde<Vec<Value>>| {
         out(items.into_iter().map(|item| (in_words(&item["id"]), item["output"].clone())).collect::<Value>())
     });
-    let regime = Arc::new(regime.clone());
+    jinja
+}
+
+pub fn environment(regime: &Regime) -> Environment<'static> {
+    let (mut jinja, regime) = (plain(), Arc::new(regime.clone()));
     let roster = regime.roles.iter().map(|role| {
         json!({ "id": role.id, "name": role.name, "layer": role.layer, "grants": role.grants, "domains": role.domains })
     });

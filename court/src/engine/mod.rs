@@ -86,6 +86,8 @@ pub struct Court {
     pub conversation: String,
     /// Every checkpoint gets its first choice. That does not override a veto.
     pub assents: bool,
+    /// Another model of the runtime's server.
+    pub fallback: Option<String>,
 }
 
 pub struct Petition {
@@ -108,6 +110,7 @@ pub trait Audience {
 pub enum News<'a> {
     Opened {
         goal_id: &'a str,
+        name: &'a str,
         has_report: bool,
     },
     Began {
@@ -199,7 +202,13 @@ impl Court {
         let sit = async {
             let goal_id = self.client.start_workflow(request.clone()).await?.id;
             let started_us = self.client.get_goal(&goal_id).await?.started_us;
-            let record = v1::Workflow { goal_id, started_us, request: request.request, ..Default::default() };
+            let record = v1::Workflow {
+                goal_id,
+                started_us,
+                label: request.label,
+                request: request.request,
+                ..Default::default()
+            };
             self.sit(&workflow, record, petition.inputs, &worker, None, audience).await
         };
         attending(&self.client, &worker, sit).await
@@ -214,7 +223,7 @@ impl Court {
         }
         let workflow = self.workflow(&label.name)?;
         if record.status() == WorkflowStatus::Done {
-            audience.see(News::Opened { goal_id: &id, has_report: true });
+            audience.see(News::Opened { goal_id: &id, name: &label.name, has_report: true });
             return Ok(Rest { record, folder, problem: None });
         }
         if label.dry_run != self.policy.dry_run {
@@ -255,7 +264,8 @@ impl Court {
         folder: Option<PathBuf>,
         audience: &dyn Audience,
     ) -> Result<Rest> {
-        audience.see(News::Opened { goal_id: &record.goal_id, has_report: workflow.report.is_some() });
+        let name = record.label.as_ref().map_or("", |label| &label.name);
+        audience.see(News::Opened { goal_id: &record.goal_id, name, has_report: workflow.report.is_some() });
         let parallel = Some(self.runtime.parallel()).filter(|parallel| *parallel != DEFAULT_PARALLEL);
         let sitting = Sitting {
             court: self,

@@ -14,6 +14,7 @@ use tianwen_transcript::mask::Personal;
 use crate::{
     access::view::{POLICIES, scope_of},
     engine::{Engine, Keys},
+    goals::view::GOALS,
     runs,
 };
 
@@ -24,12 +25,24 @@ pub struct Masks(Arc<HashMap<String, Personal>>);
 impl Masks {
     /// Masks the note, reason or result that goes with a fact.
     pub fn apply(&self, view: &View, fact: &Fact, body: &Body) -> Option<Body> {
-        if self.0.is_empty() || (body.text.is_empty() && body.result.is_none()) {
+        let has_text = !body.text.is_empty() || body.result.is_some() || body.task.is_some() || body.charter.is_some();
+        if self.0.is_empty() || !has_text {
             return None;
         }
-        let (personal, mut body) = (self.0.get(&scope_of(view, &Outline::of(&outline::encode(fact)))?)?, body.clone());
+        let (encoded, mut body) = (outline::encode(fact), body.clone());
+        let event = Outline::of(&encoded);
+        let personal = self.0.get(&scope_of(view, &event)?)?;
         let result = body.result.iter_mut().flat_map(|result| [&mut result.problem, &mut result.detail]);
-        result.chain(&mut body.tags).chain([&mut body.text]).for_each(|text| _ = personal.mask(text));
+        result.chain([&mut body.text]).for_each(|text| _ = personal.mask(text));
+        // A Planner's Tasks are orders that must still work. A workflow's only quote its request and its answers.
+        if event.subject().and_then(|id| view.get(&GOALS, id)).is_some_and(|state| state.goal.is_workflow) {
+            let of_task = body.task.iter_mut().flat_map(|task| {
+                let labels = task.choices.iter_mut().map(|choice| &mut choice.label);
+                labels.chain([&mut task.title, &mut task.instructions])
+            });
+            let request = body.charter.iter_mut().map(|charter| &mut charter.objective);
+            of_task.chain(request).for_each(|text| _ = personal.mask(text));
+        }
         Some(body)
     }
 }

@@ -46,9 +46,9 @@ pub fn start(tx: &mut Tx, request: StartWorkflowRequest) -> Result<Receipt> {
     check_names([&label.regime, &label.conversation])?;
     let goal_id = tx.new_id("goal");
     tx.record(Fact::GoalStarted(GoalStarted { goal_id: goal_id.clone(), terms: Some(terms), ..Default::default() }));
-    set_charter(tx, &goal_id, Charter { objective: request.request, criteria: vec![] })?;
     let started = WorkflowStarted { goal_id: goal_id.clone(), label: Some(label) };
     tx.record_with_text(Fact::WorkflowStarted(started), &request.inputs);
+    set_charter(tx, &goal_id, Charter { objective: request.request, criteria: vec![] })?;
     take(tx, &goal_id, &request.worker)
 }
 

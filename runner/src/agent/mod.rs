@@ -57,6 +57,8 @@ pub struct Manner {
     pub earlier: Vec<Item>,
     /// Awaited before each effect and after it.
     pub flush: Option<Flush>,
+    /// Another model of the same server, which takes over a turn after an outage.
+    pub fallback: Option<String>,
 }
 
 #[derive(Clone)]
@@ -137,7 +139,8 @@ impl Session<'_> {
 
     /// The model's next turn, with the history shortened if it does not fit, and more room if the answer did not.
     async fn ask(&self, toolbox: &Toolbox<'_>, history: &mut History) -> Result<Reply, Worked> {
-        let (model, mut room) = (&self.agent.model, ROOMS[0]);
+        let spare = self.agent.manner.fallback.as_ref().map(|name| self.agent.model.named(name));
+        let (mut model, mut spare, mut room) = (&self.agent.model, spare.as_ref(), ROOMS[0]);
         loop {
             self.within_budget()?;
             let messages = history.messages();
@@ -159,6 +162,16 @@ impl Session<'_> {
                 Err(Failure::Overflow(cause)) if history.compact() => {
                     let step = Step { name: "compaction".to_owned(), input: cause, ..Step::default() };
                     (self.assignment.on_item)(item(&format!("compaction-{}", self.calls.get()), Content::Step(step)));
+                }
+                Err(Failure::Outage(cause)) if let Some(other) = spare.take() => {
+                    let step = Step {
+                        name: "fallback".to_owned(),
+                        input: cause,
+                        output: other.name().to_owned(),
+                        ..Step::default()
+                    };
+                    (self.assignment.on_item)(item(&format!("fallback-{}", self.calls.get()), Content::Step(step)));
+                    model = other;
                 }
                 done => return Ok(done?),
             }

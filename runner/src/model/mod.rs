@@ -199,6 +199,11 @@ impl Model {
         Self { max_tokens: self.max_tokens.filter(|own| *own > tokens), ..self.clone() }
     }
 
+    /// Another model at the same server.
+    pub fn named(&self, name: &str) -> Self {
+        Self { server: Server { model: name.to_owned(), ..self.server.clone() }, ..self.clone() }
+    }
+
     /// The longest that [`Self::call`] takes with this timeout for each try.
     pub fn longest(timeout: Duration) -> Duration {
         timeout + (LONGEST_WAIT + timeout) * BACKOFF.len() as u32

@@ -45,13 +45,12 @@ fn each_regime_takes_a_request_of_two_domains_to_its_files() {
         ("modern", "ceo cto cmo engineer marketer cto ceo"),
     ] {
         let done = court.json(&["ask", "-r", regime, REQUEST, "--check", "sh greet.sh"]);
-        let sorted = |roles: &str| roles.split(' ').map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
+
         // The officers begin at once.
         assert_eq!(roles(&done).replace("cmo cto", "cto cmo"), expected);
         assert_eq!((&done["status"], &done["outcome"]), (&json!("done"), &json!("met")));
         assert_eq!(done["spent"]["runs"], steps(&done).len());
-        let bound = steps(&done).into_iter().filter_map(|step| step["run"]["binding"]["role"].as_str());
-        assert_eq!(sorted(bound.collect::<Vec<_>>().join(" ").replace("  ", " ").trim()), sorted(expected));
+        assert!(steps(&done).iter().all(|step| step["run"]["binding"]["role"] == step["label"]["role"]));
         assert_eq!(
             (court.world.read("greet.sh"), court.world.read("GREET.md")),
             ("echo hello".into(), "It greets.".into())

@@ -1,9 +1,12 @@
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use clap::{Args as _, FromArgMatches};
 use serde_json::json;
 use tianwen_court::{
-    Language,
+    Language, Library,
     decide::{self, Issue},
     engine::goal_of_checkpoint,
 };
@@ -20,7 +23,7 @@ use crate::{
 /// Take a hard question through three departments and six ministries, to a report
 #[derive(clap::Args)]
 #[command(
-    group = clap::ArgGroup::new("what").required(true).args(["question", "issue", "resume", "list_models"]),
+    group = clap::ArgGroup::new("what").required(true).args(["question", "issue", "resume", "list_models", "plugin"]),
     after_help = "Examples:\n  tianwen decide \"Should we move the shop to a hosted platform?\"\n  \
         tianwen decide --issue examples/decide/office.json --yes\n  tianwen decide --resume goal-3f9a --goal"
 )]
@@ -42,12 +45,18 @@ pub struct Args {
     /// List the provider's models
     #[arg(long)]
     list_models: bool,
+    /// Write a Claude Code plugin here that does the same, without Tianwen or a key
+    #[arg(long, value_name = "DIR", conflicts_with = "dry_run")]
+    plugin: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
 
 impl Args {
     pub async fn run(mut self, context: &Context) -> Answer {
+        if let Some(folder) = &self.plugin {
+            return write_plugin(context, folder);
+        }
         let mut choice = ModelChoice::from(self.flags.model.clone());
         choice.model = choice.model.filter(|name| name != "auto");
         let server = Model::at(&ModelConfig::default(), &choice, &Saved::load()?);
@@ -100,6 +109,33 @@ impl Args {
             .run(context)
             .await
     }
+}
+
+fn write_plugin(context: &Context, folder: &Path) -> Answer {
+    let workflow = Library::new(&context.home, &context.project()?.root).workflow("decide")?;
+    let files = decide::skill::plugin(&workflow)?;
+    let paths: Vec<_> = files.iter().map(|(path, _)| folder.join(path)).collect();
+    let manifest = fs::read_to_string(folder.join(".claude-plugin/plugin.json")).unwrap_or_default();
+    if let Some(taken) = paths.iter().find(|path| path.exists()).filter(|_| !manifest.contains("tianwen-decide")) {
+        return Err(Problem::input(format!("{} is another plugin's", taken.display())).hint("name a new folder"));
+    }
+    for (path, (_, content)) in paths.iter().zip(&files) {
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::write(path, content))
+            .or_input(path.display())?;
+    }
+    let folder = context.directory.join(folder);
+    context.print(
+        || json!({ "folder": folder.to_string_lossy() }),
+        || {
+            format!(
+                "In Claude Code:\n  /plugin marketplace add {}\n  /plugin install tianwen-decide@tianwen-court",
+                folder.display()
+            )
+        },
+    );
+    Ok(true)
 }
 
 /// A decision's id, and its folder if that is how it was named.

@@ -14,23 +14,26 @@ use tianwen_court::{
     engine::{Audience, Checkpoint, Court, News, Rest, Ruling},
 };
 use tianwen_proto::{
-    text::{excerpt, short},
+    Problem, Result,
+    text::excerpt,
     v1::{ToolCall, WorkflowStatus},
 };
 use tianwen_runner::agent::Listener;
 
-use super::sitting::Flags;
+use super::sitting::{Flags, go_on};
 use crate::{
+    asked_to_end,
     context::Context,
     out::{self, Stream},
 };
 
 pub struct Gallery {
     json: bool,
-    verbose: bool,
+    flags: Flags,
     streams: bool,
     /// The workflow ends with a report of its own, which is then all that goes to stdout.
     has_report: Cell<bool>,
+    go_on: Cell<String>,
     streamed: Arc<Mutex<Streamed>>,
 }
 
@@ -53,17 +56,27 @@ impl Gallery {
         let streams = !context.json && (io::stdout().is_terminal() || !court.conversation.is_empty());
         Self {
             json: context.json,
-            verbose: flags.verbose,
+            flags: flags.clone(),
+            go_on: Cell::default(),
             streams,
             has_report: Cell::default(),
             streamed: Arc::default(),
         }
     }
 
-    pub fn close(&self, Rest { record, .. }: &Rest) {
-        if self.has_report.get() && !self.json && record.status() == WorkflowStatus::Done {
-            out::say(&record.report);
+    /// Stays until the workflow halts, or Ctrl-C leaves it where it is.
+    pub async fn attend(&self, workflow: impl Future<Output = Result<Rest>>) -> Result<Rest> {
+        let rest = tokio::select! {
+            rest = workflow => rest?,
+            () = asked_to_end() => {
+                self.end_stream();
+                return Err(Problem::refused("interrupted", "interrupted").hint(self.go_on.take()));
+            }
+        };
+        if self.has_report.get() && !self.json && rest.record.status() == WorkflowStatus::Done {
+            out::say(&rest.record.report);
         }
+        Ok(rest)
     }
 
     /// Whether prose was being streamed.
@@ -82,7 +95,7 @@ impl Gallery {
         match result.text.strip_prefix("refused: ").filter(|_| result.is_error) {
             Some(why) if why.starts_with("a dry run") => Stream::Err.line(&format!("  {who}would {what}")),
             Some(why) => Stream::Err.styled(&format!("  {who}{what} was refused: {why}"), Style::new().yellow()),
-            None if only_reads && !self.verbose => {}
+            None if only_reads && !self.flags.verbose => {}
             None if result.is_error => {
                 Stream::Err.line(&format!("  {who}{what} failed: {}", excerpt(&result.text, 120)))
             }
@@ -95,9 +108,9 @@ impl Audience for Gallery {
     fn see(&self, news: News) {
         let was_streamed = self.end_stream();
         match news {
-            News::Opened { goal_id, has_report } => {
+            News::Opened { goal_id, name, has_report } => {
                 self.has_report.set(has_report);
-                self.verbose.then(|| Stream::Err.line(short(goal_id)));
+                self.go_on.set(go_on(goal_id, name, &self.flags));
             }
             News::Began { role, title } => {
                 Stream::Err.styled(
@@ -110,7 +123,7 @@ impl Audience for Gallery {
             News::Answered { role, text, is_alone } => {
                 let said = if is_alone { text.to_owned() } else { format!("{}\n{text}\n", role.title()) };
                 match self.json || self.has_report.get() {
-                    true => _ = self.verbose.then(|| Stream::Err.line(&said)),
+                    true => _ = self.flags.verbose.then(|| Stream::Err.line(&said)),
                     false => Stream::Out.line(&said),
                 }
             }

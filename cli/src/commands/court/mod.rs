@@ -53,6 +53,20 @@ pub enum Regime {
 }
 
 impl Command {
+    /// These say how to resume when they are interrupted.
+    pub fn minds_signals(&self) -> bool {
+        matches!(
+            self,
+            Self::Ask(_)
+                | Self::Decide(_)
+                | Self::Collab(_)
+                | Self::Debate(_)
+                | Self::Pk(_)
+                | Self::Oracle(_)
+                | Self::Workflow(_)
+        )
+    }
+
     pub async fn run(self, context: &Context) -> Answer {
         match self {
             Self::Ask(args) => args.run(context).await,

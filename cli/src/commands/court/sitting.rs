@@ -45,6 +45,9 @@ pub struct Flags {
     /// Pass every checkpoint. A veto still stands
     #[arg(long, short)]
     pub yes: bool,
+    /// Another model of the same provider, for a step whose model has an outage
+    #[arg(long, value_name = "MODEL", env = "TIANWEN_FALLBACK")]
+    pub fallback: Option<String>,
     /// Go on where this system cannot confine agents
     #[arg(long)]
     pub unconfined: bool,
@@ -89,7 +92,17 @@ pub async fn convene(context: &Context, flags: &Flags) -> Result<Court> {
         }));
     }
     let (client, conversation) = (context.client().await?, env::var("TIANWEN_CONVERSATION").unwrap_or_default());
-    Ok(Court { client, project, library, regime, runtime, policy, conversation, assents: flags.yes })
+    Ok(Court {
+        client,
+        project,
+        library,
+        regime,
+        runtime,
+        policy,
+        conversation,
+        assents: flags.yes,
+        fallback: flags.fallback.clone(),
+    })
 }
 
 /// Runs a workflow, or without a name the regime's own, until it halts.
@@ -106,9 +119,7 @@ pub async fn start(
     let (court, inputs) = (convene(context, flags).await?, inputs.as_object().cloned().unwrap_or_default());
     let petition = Petition { workflow: workflow.map(str::to_owned), request: request.trim().to_owned(), inputs };
     let gallery = Gallery::new(context, flags, &court);
-    let rest = court.start(petition, &gallery).await?;
-    gallery.close(&rest);
-    Ok(rest)
+    gallery.attend(court.start(petition, &gallery)).await
 }
 
 /// The same, as the whole of a command.
@@ -122,9 +133,7 @@ pub async fn take_up(context: &Context, flags: &Flags, goal_id: &str, folder: Op
     let flags = Flags { regime: Some(label.regime), dry_run: flags.dry_run || label.dry_run, ..flags.clone() };
     let court = Court { conversation: label.conversation, ..convene(context, &flags).await? };
     let gallery = Gallery::new(context, &flags, &court);
-    let rest = court.resume(goal_id, folder, &gallery).await?;
-    gallery.close(&rest);
-    Ok(rest)
+    gallery.attend(court.resume(goal_id, folder, &gallery)).await
 }
 
 #[allow(dead_code, reason = "for `tianwen resume`")]
@@ -140,6 +149,13 @@ pub async fn resume(context: &Context, flags: Flags, goal_id: &str) -> Answer {
 pub fn model_flags(ModelChoice { provider, base_url, model }: ModelChoice) -> impl Iterator<Item = String> {
     let given = [("--provider", provider), ("--base-url", base_url), ("--model", model)];
     given.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten()
+}
+
+/// How to resume a workflow of this name.
+pub fn go_on(goal_id: &str, name: &str, flags: &Flags) -> String {
+    let given: String = model_flags(flags.model.clone().into()).map(|word| format!(" {word}")).collect();
+    let command = if name == "decide" { "decide --resume" } else { "resume" };
+    format!("go on with: tianwen {command} {}{given}", short(goal_id))
 }
 
 /// Says what it took and how it ended.
@@ -168,9 +184,7 @@ pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem
     }
     folder.iter().for_each(|folder| Stream::Err.line(&format!("Files: {}", folder.display())));
 
-    let given: String = model_flags(flags.model.clone().into()).map(|word| format!(" {word}")).collect();
-    let command = if label.name == "decide" { "decide --resume" } else { "resume" };
-    let go_on = format!("go on with: tianwen {command} {}{given}", short(&record.goal_id));
+    let go_on = go_on(&record.goal_id, &label.name, flags);
     let problem = match (problem, record.status()) {
         (Some(problem), _) => Some(Problem { hint: format!("{}\n{go_on}", problem.hint).trim().to_owned(), ..problem }),
         (None, WorkflowStatus::Done) => None,
@@ -178,7 +192,8 @@ pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem
         (None, status) => Some(Problem::refused(&status.word(), &record.report).hint(go_on)),
     };
     if context.json {
-        let whole = out::merged(to_json(&record), json!({ "folder": folder }));
+        let whole =
+            out::merged(to_json(&record), json!({ "folder": folder.map(|folder| folder.display().to_string()) }));
         out::json(&out::merged(whole, problem.as_ref().map_or(json!({}), out::problem_json)));
     }
     match problem {
