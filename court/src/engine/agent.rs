@@ -1,7 +1,7 @@
 //! An agent's step: one Run, in which a role gets its prompt, works through the broker, and has one more try if its
 //! answer cannot be read or its check fails.
 
-use std::{cell::RefCell, collections::BTreeSet, time::Duration};
+use std::{borrow::Cow, cell::RefCell, collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 use tianwen_proto::{
@@ -77,9 +77,9 @@ impl Sitting<'_> {
     }
 
     async fn brief<'a>(&self, place: &'a Place<'a>, role: &'a Role, is_own: bool) -> Result<Brief<'a>> {
-        let (step, mut vars) = (place.step, place.vars.clone());
+        let (step, mut vars) = (place.step, Cow::Borrowed(&place.vars));
         if step.with.values().any(|expression| expression == "project") {
-            vars.insert("project".to_owned(), self.project().await.clone());
+            vars.to_mut().insert("project".to_owned(), self.project().await.clone());
         }
         let mut data = json!({ "you": role.id, "step": step.id });
         let given = ["request", "returned", "builds_on"].map(|name| (name.to_owned(), json!(vars.get(name))));

@@ -67,7 +67,7 @@ impl Sitting<'_> {
             language: self.language,
             choices: options.chain(place.step.choices.iter().cloned()).collect(),
         };
-        let waiting = || Halt::Ruled(WorkflowStatus::Waiting, format!("it waits for a ruling: {}", checkpoint.title));
+        let waiting = || Halt::Ruled(WorkflowStatus::Waiting, format!("It waits for a ruling: {}", checkpoint.title));
         self.rule(place, &checkpoint, place.step.choices.first()).await?.ok_or_else(waiting)
     }
 

@@ -131,13 +131,18 @@ fn victor(readings: &[Value]) -> Option<&str> {
 }
 
 impl Sitting<'_> {
-    fn context(&self, vars: &Vars) -> minijinja::Value {
-        minijinja::value::merge_maps([out(vars), out(json!({ "rulings": *self.rulings.borrow() }))])
+    /// Only the variables that are `wanted` are converted, since a step's results can be long.
+    fn context(&self, vars: &Vars, wanted: impl Fn(&str) -> bool) -> minijinja::Value {
+        let rulings = wanted("rulings").then(|| ("rulings", out(&*self.rulings.borrow())));
+        let vars = vars.iter().filter(|(name, _)| wanted(name)).map(|(name, value)| (name.as_str(), out(value)));
+        minijinja::Value::from_pairs(vars.chain(rulings))
     }
 
     fn eval(&self, expression: &str, vars: &Vars) -> Result<minijinja::Value> {
-        let value =
-            self.jinja.compile_expression_owned(expression.to_owned()).and_then(|one| one.eval(self.context(vars)));
+        let value = self.jinja.compile_expression_owned(expression.to_owned()).and_then(|compiled| {
+            let used = compiled.undeclared_variables(false);
+            compiled.eval(self.context(vars, |name| used.contains(name)))
+        });
         value.or_input(format_args!("`{}`", excerpt(expression, 60)))
     }
 
@@ -162,7 +167,9 @@ impl Sitting<'_> {
         if !template.contains('{') {
             return Ok(template.to_owned());
         }
-        let text = self.jinja.render_str(template, self.context(vars));
+        // An included part may use any variable.
+        let has_parts = template.contains("{%");
+        let text = self.jinja.render_str(template, self.context(vars, |name| has_parts || template.contains(name)));
         Ok(text.or_input(format_args!("`{}`", excerpt(template, 60)))?.trim().to_owned())
     }
 }

@@ -1,6 +1,6 @@
 //! The order of steps: one after another, side by side in a map, into another workflow, and back.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use futures::{
     FutureExt,
@@ -113,9 +113,11 @@ impl Sitting<'_> {
                     Done { value: self.evaluate(expression, &place.vars)?, tasks: place.after.clone() }
                 }
             };
-            let mut vars = place.vars.clone();
-            vars.extend([step.id.as_str(), "result"].map(|name| (name.to_owned(), done.value.clone())));
-            self.note(&self.render(step.tell.get(self.language), &vars)?);
+            let (mut vars, tell) = (Cow::Borrowed(&place.vars), step.tell.get(self.language));
+            if !tell.is_empty() || step.save.is_some() {
+                vars.to_mut().extend([step.id.as_str(), "result"].map(|name| (name.to_owned(), done.value.clone())));
+            }
+            self.note(&self.render(tell, &vars)?);
             self.keep(place, &done.value, &vars)?;
             Ok(done)
         };

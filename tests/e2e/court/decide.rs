@@ -234,6 +234,17 @@ fn loose_issues_load_and_wrong_ones_are_refused_before_any_call() {
 }
 
 #[test]
+fn a_model_can_be_left_to_the_server_or_to_the_provider() {
+    let court = court(|_| None);
+    let at = |flags: &[&str]| court.world.run(&[flags, &["--base-url", &court.model.url]].concat()).exits(0);
+    at(&["decide", "--list-models"]).says("scripted");
+    for (flags, model) in [(["--model", "auto"], "another"), (["--provider", "qwen"], "qwen3-max")] {
+        at(&[&YES[..], &flags].concat());
+        assert_eq!(court.turns().pop().unwrap().asked.body["model"], model);
+    }
+}
+
+#[test]
 fn an_approved_decision_becomes_a_goal() {
     // The Planner's key is refused, which leaves the Goal as it began.
     let court = court(|turn| turn.step.is_empty().then_some(Reply::Status(401)));

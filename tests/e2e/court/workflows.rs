@@ -190,3 +190,18 @@ fn no_agent_may_write_all_over_the_users_home() {
     court.run(&["-C", home.to_str().unwrap(), "ask", "Tidy up"]).exits(2).says("an agent could change everything in");
     assert!(court.turns_of("works").is_empty());
 }
+
+#[test]
+fn the_files_in_the_manual_run() {
+    let court = Scripted::new(|_| None);
+    let manual = include_str!("../../../docs/workflows.md").split("```toml\n").skip(1);
+    let examples: Vec<_> = manual.map(|rest| rest.split_once("```").unwrap().0).collect();
+    court.world.write(".tianwen/workflows/notes.toml", examples[0]);
+    court.world.write(".tianwen/regimes/solo.toml", examples[2]);
+    court
+        .run(&["workflow", "notes", "--yes"])
+        .exits(0)
+        .says("git log --oneline 'v1.0..'")
+        .says("hanlin has done notes");
+    court.run(&["ask", "-r", "solo", "Do it all"]).exits(0).says("clerk has done work");
+}

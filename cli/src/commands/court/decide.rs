@@ -58,17 +58,20 @@ impl Args {
             return write_plugin(context, folder);
         }
         let mut choice = ModelChoice::from(self.flags.model.clone());
-        choice.model = choice.model.filter(|name| name != "auto");
-        let server = Model::at(&ModelConfig::default(), &choice, &Saved::load()?);
-        if self.list_models {
-            let (server, names) = (server.clone()?, server?.installed().await?);
-            context.print(|| json!({ "models": names }), || model::numbered(&names, server.name()));
-            return Ok(true);
-        }
-        if choice.model.is_none()
-            && server.is_ok_and(|server| server.provider().name == "qwen" && server.name() == "qwen-max")
-        {
-            choice.model = Some("qwen3-max".to_owned());
+        let is_auto = choice.model.take_if(|name| name == "auto").is_some();
+        match Model::at(&ModelConfig::default(), &choice, &Saved::load()?) {
+            server if self.list_models => {
+                let (server, names) = (server.clone()?, server?.installed().await?);
+                context.print(|| json!({ "models": names }), || model::numbered(&names, server.name()));
+                return Ok(true);
+            }
+            Ok(server) if is_auto && server.name().is_empty() => {
+                choice.model = server.installed().await?.into_iter().next()
+            }
+            Ok(server) if choice.model.is_none() && (server.provider().name, server.name()) == ("qwen", "qwen-max") => {
+                choice.model = Some("qwen3-max".to_owned());
+            }
+            _ => {}
         }
         self.flags.model = choice.clone().into();
 

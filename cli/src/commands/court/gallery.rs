@@ -34,6 +34,7 @@ pub struct Gallery {
     /// The workflow ends with a report of its own, which is then all that goes to stdout.
     has_report: Cell<bool>,
     go_on: Cell<String>,
+    begun: Cell<u32>,
     streamed: Arc<Mutex<Streamed>>,
 }
 
@@ -58,6 +59,7 @@ impl Gallery {
             json: context.json,
             flags: flags.clone(),
             go_on: Cell::default(),
+            begun: Cell::default(),
             streams,
             has_report: Cell::default(),
             streamed: Arc::default(),
@@ -113,6 +115,7 @@ impl Audience for Gallery {
                 self.go_on.set(go_on(goal_id, name, &self.flags));
             }
             News::Began { role, title } => {
+                self.begun.update(|begun| begun + 1);
                 Stream::Err.styled(
                     &format!("{} · {title}", format!("{} {}", role.emoji, role.title()).trim()),
                     Style::new().cyan(),
@@ -121,7 +124,9 @@ impl Audience for Gallery {
             News::Called { role, call } => self.called(role, call),
             News::Answered { text, .. } if was_streamed || text.is_empty() => {}
             News::Answered { role, text, is_alone } => {
-                let said = if is_alone { text.to_owned() } else { format!("{}\n{text}\n", role.title()) };
+                // On a terminal, the line above names the role.
+                let is_clear = is_alone && (self.begun.get() == 1 || io::stdout().is_terminal());
+                let said = if is_clear { text.to_owned() } else { format!("{}\n{text}\n", role.title()) };
                 match self.json || self.has_report.get() {
                     true => _ = self.flags.verbose.then(|| Stream::Err.line(&said)),
                     false => Stream::Out.line(&said),
@@ -156,7 +161,14 @@ impl Audience for Gallery {
             [format!("  {number}"), word, if label == choice.id { String::new() } else { label.to_owned() }]
         };
         Stream::Err.line(out::table([""; 3], (1..).zip(&checkpoint.choices).map(row)).trim_end());
-        let ask = async |question| out::ask_line(question).await.inspect_err(|_| Stream::Err.line("")).ok();
+        let ask = async |question| {
+            let typed = out::ask_line(question).await.ok();
+            // Only a terminal has echoed the line's end.
+            if typed.is_none() || !out::can_ask() {
+                Stream::Err.line(typed.as_deref().unwrap_or_default());
+            }
+            typed
+        };
         Box::pin(async move {
             loop {
                 let typed =

@@ -1,5 +1,5 @@
 use serde_json::json;
-use tianwen_proto::Problem;
+use tianwen_proto::{Problem, v1::WorkflowStatus};
 use tianwen_runner::project::PERSON_JUDGE;
 
 use super::sitting::{self, Flags};
@@ -50,7 +50,9 @@ impl Args {
             );
         }
         let inputs = json!({ "entrants": entrants, "judge": judge, "check": self.check });
-        // A contest that was held is a yes, whatever its checks said.
-        sitting::run(context, &self.flags, Some("pk"), &task, inputs).await.map(|_| true)
+        let rest = sitting::start(context, &self.flags, Some("pk"), &task, inputs).await?;
+        // A contest that was held to its end is a yes, whatever its checks said.
+        let is_done = rest.record.status() == WorkflowStatus::Done;
+        sitting::conclude(context, &self.flags, rest).map(|_| is_done)
     }
 }

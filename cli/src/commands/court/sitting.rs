@@ -188,6 +188,10 @@ pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem
     let problem = match (problem, record.status()) {
         (Some(problem), _) => Some(Problem { hint: format!("{}\n{go_on}", problem.hint).trim().to_owned(), ..problem }),
         (None, WorkflowStatus::Done) => None,
+        (None, WorkflowStatus::Waiting) => {
+            Stream::Err.line(&format!("{}\nhint: {go_on}", record.report));
+            None
+        }
         (None, WorkflowStatus::Abandoned) => Some(Problem::refused("abandoned", &record.report)),
         (None, status) => Some(Problem::refused(&status.word(), &record.report).hint(go_on)),
     };
@@ -198,6 +202,6 @@ pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem
     }
     match problem {
         Some(problem) => Err(problem.reason(out::PRINTED)),
-        None => Ok(record.outcome() != Outcome::NotMet),
+        None => Ok(record.status() == WorkflowStatus::Done && record.outcome() != Outcome::NotMet),
     }
 }
