@@ -78,7 +78,7 @@ pub(crate) fn completed(given: Value) -> Value {
     };
     let title = in_words(&given["title"]);
     let mut issue = json!({
-        "id": text(&given["id"], &format!("issue-{}", &blake3::hash(title.as_bytes()).to_hex()[..8])),
+        "id": text(&given["id"], &format!("issue-{}", &blake3::hash(source::fold(&title).as_bytes()).to_hex()[..8])),
         "domain": text(&given["domain"], "company"),
         "title": title,
         "background": in_words(&given["background"]),

@@ -25,6 +25,7 @@ pub fn goal_of_checkpoint(path: &Path) -> Result<String> {
 
 /// One part of a path, whatever the text.
 pub fn slug(text: &str) -> String {
+    let text = source::fold(text);
     let words = text.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter));
     let slug: String = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").chars().take(60).collect();
     if slug.is_empty() { "other".to_owned() } else { slug }
