@@ -126,7 +126,7 @@ impl Audience for Gallery {
             News::Answered { role, text, is_alone } => {
                 // On a terminal, the line above names the role.
                 let is_clear = is_alone && (self.begun.get() == 1 || io::stdout().is_terminal());
-                let said = if is_clear { text.to_owned() } else { format!("{}\n{text}\n", role.title()) };
+                let said = if is_clear { text.to_owned() } else { format!("\n{}\n{text}", role.title()) };
                 match self.json || self.has_report.get() {
                     true => _ = self.flags.verbose.then(|| Stream::Err.line(&said)),
                     false => Stream::Out.line(&said),
