@@ -1,12 +1,14 @@
 //! Any body of an OTLP request, as either signal in either encoding.
 #![no_main]
 
+use std::convert::identity;
+
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use tianwen_transcript::otlp::{Signal, from_json, from_protobuf};
 
 fuzz_target!(|body: &[u8]| {
     for signal in [Signal::Traces, Signal::Logs] {
-        for mapped in [from_protobuf(signal, body), from_json(signal, body)].into_iter().flatten() {
+        for mapped in [from_protobuf, from_json].into_iter().flat_map(|read| read(signal, body.to_vec().into(), identity)) {
             assert_eq!(mapped.transcripts.len(), mapped.arrivals.len());
             mapped.transcripts.into_iter().for_each(tianwen_fuzz::take_in);
         }

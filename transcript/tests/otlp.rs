@@ -1,5 +1,7 @@
 //! Spans and log records as Transcripts.
 
+use std::convert::identity;
+
 use serde_json::{Value, json};
 use tianwen_proto::v1::{FailureClass, Item, Outcome, ToolCall, item::Content};
 use tianwen_transcript::{
@@ -17,7 +19,7 @@ fn span(id: u8, parent: u8, attributes: Value) -> Value {
 fn map(spans: &[Value]) -> Mapped {
     let resource = json!({"attributes": {"service.name": "shop", "process.pid": 1}});
     let request = json!({"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": spans}]}]});
-    otlp::from_json(Signal::Traces, request.to_string().as_bytes()).expect("a valid request")
+    otlp::from_json(Signal::Traces, request.to_string().into(), identity).expect("a valid request")
 }
 
 fn items(spans: &[Value]) -> Vec<Item> {
@@ -109,7 +111,7 @@ fn an_evaluation_is_an_outcome_as_an_event_or_a_log_record() {
         assert_eq!(map(&[judged]).transcripts[0].outcome(), outcome);
 
         let request = json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [span(1, 0, attributes), {"body": {"stringValue": "no trace"}}]}]}]});
-        let mapped = otlp::from_json(Signal::Logs, request.to_string().as_bytes()).unwrap();
+        let mapped = otlp::from_json(Signal::Logs, request.to_string().into(), identity).unwrap();
         assert_eq!((mapped.transcripts[0].outcome(), mapped.rejected), (outcome, 1));
     }
 }
@@ -138,8 +140,8 @@ fn bad_spans_are_counted_and_bad_requests_refused() {
     let mapped =
         map(&[span(0, 0, json!({})), json!({"traceId": "zz", "spanId": "0000000000000001"}), span(1, 0, json!({}))]);
     assert_eq!((mapped.rejected, mapped.transcripts[0].items.len()), (2, 1));
-    assert_eq!(otlp::from_json(Signal::Traces, b"{}").unwrap(), Mapped::default());
+    assert_eq!(otlp::from_json(Signal::Traces, "{}".into(), identity).unwrap(), Mapped::default());
     for body in ["", "[]", "{\"resourceSpans\": [", "{\"resourceSpans\": [7]}", "{\"resourceSpans\": \"none\"}"] {
-        assert!(otlp::from_json(Signal::Traces, body.as_bytes()).is_err(), "{body}");
+        assert!(otlp::from_json(Signal::Traces, body.to_owned().into(), identity).is_err(), "{body}");
     }
 }

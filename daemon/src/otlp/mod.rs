@@ -25,7 +25,7 @@ use axum::{
 use futures::StreamExt;
 pub use notices::Notices;
 use tianwen_proto::{Problem, access::Needs, limits::MESSAGE_BYTES, text::count, v1::Transcript};
-use tianwen_transcript::otlp::{self, Arrival, Mapped, Signal};
+use tianwen_transcript::otlp::{self, Mapped, Signal};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, SemaphorePermit},
@@ -138,11 +138,10 @@ impl Receiver {
         let _turn = self.turns.acquire().await;
         let prepare = move |engine: &_| {
             let read = if wire == Wire::Json { otlp::from_json } else { otlp::from_protobuf };
-            let Mapped { transcripts, arrivals, rejected } = read(signal, &wire.unpack(&bytes, compression)?)?;
-            Ok((transcripts.into_iter().map(|one| Intake::new(engine, with_scope(one))).collect(), arrivals, rejected))
+            read(signal, wire.unpack(bytes.into(), compression)?, |one| Intake::new(engine, with_scope(one)))
         };
-        let (intakes, arrivals, rejected) = self.service.computing(prepare).await?;
-        Ok(wire.accept(signal, self.store(intakes, arrivals, rejected).await?))
+        let mapped = self.service.computing(prepare).await?;
+        Ok(wire.accept(signal, self.store(mapped).await?))
     }
 
     /// Any program on this machine may send. A web page may not, though the browser that shows it is such a program.
@@ -179,7 +178,10 @@ impl Receiver {
         Ok((bytes, room))
     }
 
-    async fn store(&self, intakes: Vec<Intake>, arrivals: Vec<Arrival>, rejected: i64) -> Result<Rejected, Refusal> {
+    async fn store(
+        &self,
+        Mapped { transcripts: intakes, arrivals, rejected }: Mapped<Intake>,
+    ) -> Result<Rejected, Refusal> {
         let notices = &self.service.notices;
         for (intake, arrival) in intakes.iter().zip(&arrivals) {
             notices.arrived(&intake.transcript.scope, arrival.content);

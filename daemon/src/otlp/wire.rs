@@ -1,6 +1,6 @@
 //! How a request and its answer look in each of OTLP's three encodings.
 
-use std::{borrow::Cow, convert::Infallible, io::Read};
+use std::{convert::Infallible, io::Read};
 
 use axum::{
     body::{Body, Bytes},
@@ -134,16 +134,16 @@ impl Wire {
     }
 
     /// The message in a body.
-    pub fn unpack(self, body: &[u8], compression: Compression) -> Result<Cow<'_, [u8]>> {
+    pub fn unpack(self, body: Bytes, compression: Compression) -> Result<Bytes> {
         let (packed, compression) = match (self, body.split_first_chunk::<5>()) {
-            (Self::Protobuf | Self::Json, _) => (body, compression),
+            (Self::Protobuf | Self::Json, _) => (&*body, compression),
             (Self::Grpc, Some(([is_packed, length @ ..], rest))) if *length == frame_length(rest) => {
                 (rest, if *is_packed == 0 { Compression::None } else { compression })
             }
             (Self::Grpc, _) => return Err(Problem::input("the body is not one gRPC message")),
         };
         let reader: Box<dyn Read> = match compression {
-            Compression::None => return Ok(packed.into()),
+            Compression::None => return Ok(body.slice_ref(packed)),
             Compression::Gzip => Box::new(MultiGzDecoder::new(packed)),
             Compression::Deflate => Box::new(ZlibDecoder::new(packed)),
         };

@@ -8,9 +8,9 @@ mod bounds;
 mod conversation;
 mod evaluation;
 pub(crate) mod json;
+mod packed;
+mod sorter;
 mod span;
-
-use std::collections::HashMap;
 
 pub use opentelemetry_proto::tonic::{
     self as proto,
@@ -19,16 +19,16 @@ pub use opentelemetry_proto::tonic::{
         trace::v1::{ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse},
     },
 };
-use prost::Message;
-use proto::resource::v1::Resource;
+use prost::{Message, bytes::Bytes};
+use proto::logs::v1::LogRecord;
 use tianwen_proto::{
     Context, Result,
     text::hex,
     v1::{Item, ScopeBasis, SkillUse, Transcript, item::Content},
 };
 
-use self::attributes::Attributes;
-use crate::{input, items, output::source};
+use self::{attributes::Attributes, sorter::Sorter};
+use crate::{input, items};
 
 /// Attributes that describe a whole Run, wherever in it they appear.
 const RUN_ATTRIBUTES: [&str; 9] = [
@@ -43,10 +43,6 @@ const RUN_ATTRIBUTES: [&str; 9] = [
     "tianwen.",
 ];
 
-/// A resource's attributes are copied to each of its traces, so only a few short ones are kept.
-const RESOURCE_ATTRIBUTES: usize = 32;
-const RESOURCE_ATTRIBUTE_BYTES: usize = 512;
-
 /// A scope from a span without a time ranks below all others, and above having none.
 const UNTIMED: i64 = i64::MAX - 1;
 const NO_REQUEST: &str = "the body is not an OTLP request";
@@ -58,9 +54,9 @@ pub enum Signal {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Mapped {
+pub struct Mapped<T = Transcript> {
     /// One for each trace.
-    pub transcripts: Vec<Transcript>,
+    pub transcripts: Vec<T>,
     /// One for each transcript.
     pub arrivals: Vec<Arrival>,
     /// Spans without valid ids, and log records that belong to no trace.
@@ -84,56 +80,62 @@ pub enum ContentSeen {
     Present,
 }
 
-pub fn from_protobuf(signal: Signal, body: &[u8]) -> Result<Mapped> {
-    bounds::check_protobuf(body)?;
+/// `keep` gets each trace as soon as it is mapped, while it is still in the processor's cache.
+pub fn from_protobuf<T>(signal: Signal, body: Bytes, keep: impl FnMut(Transcript) -> T) -> Result<Mapped<T>> {
+    bounds::check_protobuf(&body)?;
     match signal {
-        Signal::Traces => ExportTraceServiceRequest::decode(body).map(traces),
-        Signal::Logs => ExportLogsServiceRequest::decode(body).map(logs),
+        Signal::Traces => packed::traces(body, keep),
+        Signal::Logs => ExportLogsServiceRequest::decode(body).map(|request| logs(request, keep)),
     }
     .or_input(NO_REQUEST)
 }
 
-pub fn from_json(signal: Signal, body: &[u8]) -> Result<Mapped> {
-    bounds::check_json(body)?;
+pub fn from_json<T>(signal: Signal, body: Bytes, keep: impl FnMut(Transcript) -> T) -> Result<Mapped<T>> {
+    bounds::check_json(&body)?;
     match signal {
-        Signal::Traces => json::traces(&input::text(body)).map(traces),
-        Signal::Logs => json::logs(&input::text(body)).map(logs),
+        Signal::Traces => json::traces(&input::text(&body)).map(|request| traces(request, keep)),
+        Signal::Logs => json::logs(&input::text(&body)).map(|request| logs(request, keep)),
     }
     .or_input(NO_REQUEST)
 }
 
-pub fn traces(request: ExportTraceServiceRequest) -> Mapped {
-    let mut mapper = Mapper::default();
+pub(crate) fn traces<T>(request: ExportTraceServiceRequest, keep: impl FnMut(Transcript) -> T) -> Mapped<T> {
+    let mut sorter = Sorter::default();
     for group in request.resource_spans {
-        let resource = mapper.resource(group.resource);
+        sorter.begin(group.resource);
         for span in group.scope_spans.into_iter().flat_map(|scope| scope.spans) {
-            match mapper.trace(&span.trace_id, is_id(&span.span_id, 8), span.start_time_unix_nano, &resource) {
-                Some(trace) => trace.add_span(span),
-                None => mapper.rejected += 1,
-            }
+            sorter.add(span_trace(&span.trace_id, &span.span_id), span.start_time_unix_nano, span);
         }
     }
-    mapper.finish()
+    sorter.map(Trace::add_span, keep)
 }
 
-pub fn logs(request: ExportLogsServiceRequest) -> Mapped {
-    let mut mapper = Mapper::default();
+pub(crate) fn logs<T>(request: ExportLogsServiceRequest, keep: impl FnMut(Transcript) -> T) -> Mapped<T> {
+    let mut sorter = Sorter::default();
     for group in request.resource_logs {
-        let resource = mapper.resource(group.resource);
+        sorter.begin(group.resource);
         for record in group.scope_logs.into_iter().flat_map(|scope| scope.log_records) {
             let time = if record.time_unix_nano == 0 { record.observed_time_unix_nano } else { record.time_unix_nano };
-            let Some(trace) = mapper.trace(&record.trace_id, true, time, &resource) else {
-                mapper.rejected += 1;
-                continue;
-            };
-            let mut attributes = Attributes::from(record.attributes);
-            let name =
-                Some(record.event_name).filter(|name| !name.is_empty()).or_else(|| attributes.take(&["event.name"]));
-            let name = name.unwrap_or_else(|| "log".to_owned());
-            trace.add_event(&parent(&record.span_id), time, name, attributes::text(record.body), attributes);
+            sorter.add(trace_id(&record.trace_id), time, (time, record));
         }
     }
-    mapper.finish()
+    let add = |trace: &mut Trace, (time, record): (u64, LogRecord)| {
+        let mut attributes = Attributes::from(record.attributes);
+        let name = Some(record.event_name).filter(|name| !name.is_empty()).or_else(|| attributes.take(&["event.name"]));
+        let name = name.unwrap_or_else(|| "log".to_owned());
+        trace.add_event(&parent(&record.span_id), time, name, attributes::text(record.body), attributes);
+    };
+    sorter.map(add, keep)
+}
+
+type TraceId = [u8; 16];
+
+fn trace_id(id: &[u8]) -> Option<TraceId> {
+    id.try_into().ok().filter(|_| is_id(id, 16))
+}
+
+fn span_trace(trace: &[u8], span: &[u8]) -> Option<TraceId> {
+    trace_id(trace).filter(|_| is_id(span, 8))
 }
 
 fn is_id(id: &[u8], length: usize) -> bool {
@@ -145,52 +147,10 @@ fn parent(span_id: &[u8]) -> String {
 }
 
 #[derive(Default)]
-struct Mapper {
-    traces: Vec<Trace>,
-    positions: HashMap<[u8; 16], usize>,
-    resources: usize,
-    rejected: i64,
-}
-
-#[derive(Default)]
 struct Trace {
     transcript: Transcript,
-    /// The number of the resource that was last taken in.
-    resource: usize,
     has_tool_spans: bool,
     arrival: Arrival,
-}
-
-impl Mapper {
-    fn resource(&mut self, resource: Option<Resource>) -> Attributes {
-        self.resources += 1;
-        let mut attributes = Attributes::from(resource.unwrap_or_default().attributes).take_under(&RUN_ATTRIBUTES);
-        attributes.0.retain(|(key, value)| key.len() + value.len() <= RESOURCE_ATTRIBUTE_BYTES);
-        attributes.0.sort_by_key(|(key, _)| !key.starts_with("tianwen.") && key != "service.name");
-        attributes.0.truncate(RESOURCE_ATTRIBUTES);
-        attributes
-    }
-
-    fn trace(&mut self, id: &[u8], valid: bool, time_ns: u64, resource: &Attributes) -> Option<&mut Trace> {
-        let key = id.try_into().ok().filter(|_| valid && is_id(id, 16))?;
-        let at = *self.positions.entry(key).or_insert_with(|| {
-            let transcript = Transcript { source: source("otlp", &hex(id)), ..Transcript::default() };
-            self.traces.push(Trace { transcript, ..Trace::default() });
-            self.traces.len() - 1
-        });
-        let trace = &mut self.traces[at];
-        if std::mem::replace(&mut trace.resource, self.resources) != self.resources {
-            trace.describe(&mut resource.clone(), "", 0);
-        }
-        trace.offer_scope(resource, micros(time_ns));
-        trace.arrival.records += 1;
-        Some(trace)
-    }
-
-    fn finish(self) -> Mapped {
-        let arrivals = self.traces.iter().map(|trace| trace.arrival).collect();
-        Mapped { transcripts: self.traces.into_iter().map(Trace::finish).collect(), arrivals, rejected: self.rejected }
-    }
 }
 
 impl Trace {

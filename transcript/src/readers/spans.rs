@@ -1,6 +1,6 @@
 //! OpenTelemetry saved to a file: requests as protobuf or JSON, or a flat list of spans.
 
-use std::mem;
+use std::{convert::identity, mem};
 
 use super::{Fields, Parsed, Reader, unknown_type};
 use crate::{
@@ -42,7 +42,7 @@ impl Reader for Spans {
         if is_traces(&fields) {
             self.gathered.resource_spans.extend(json::traces(record)?.resource_spans);
         } else if is_logs(&fields) {
-            add(otlp::logs(json::logs(record)?), out);
+            add(otlp::logs(json::logs(record)?, identity), out);
         } else if recognises_flat(&fields) {
             self.gathered.resource_spans.push(json::flat_span(record)?);
         } else {
@@ -56,7 +56,7 @@ impl Reader for Spans {
     }
 
     fn finish(&mut self, out: &mut Output) {
-        add(otlp::traces(mem::take(self).gathered), out);
+        add(otlp::traces(mem::take(self).gathered, identity), out);
     }
 }
 
@@ -66,7 +66,8 @@ pub(super) fn may_be_protobuf(head: &[u8]) -> bool {
 }
 
 pub(super) fn read_protobuf(bytes: &[u8], out: &mut Output) {
-    let mapped = [Signal::Traces, Signal::Logs].into_iter().find_map(|signal| otlp::from_protobuf(signal, bytes).ok());
+    let read = |signal| otlp::from_protobuf(signal, bytes.to_vec().into(), identity).ok();
+    let mapped = [Signal::Traces, Signal::Logs].into_iter().find_map(read);
     if let Some(mapped) = mapped.filter(|mapped| !mapped.transcripts.is_empty()) {
         (out.report.format, out.place) = (FORMAT, "request 1".to_owned());
         add(mapped, out);
