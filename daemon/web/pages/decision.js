@@ -109,7 +109,7 @@ function stepEntry(step) {
         badge(end?.failure && status === "failed" ? `${end.failure} failure` : status, toneOf(status));
   const summary = [
     h("b", text.title),
-    h("span.preview", isCheckpoint ? ruling(step) : ""),
+    h("span.preview", isCheckpoint ? ruling(step) : step.label.role),
     state,
     h("span.quiet", isCheckpoint ? "checkpoint" : ended_us > 0 && duration(ended_us - started_us)),
   ];
@@ -117,7 +117,7 @@ function stepEntry(step) {
     const value = parsed(output);
     return isCheckpoint
       ? markdown(text.instructions)
-      : [value ? outline(value) : passage(output), meta(step.run && link(step.run.binding.run_id), step.label.role)];
+      : [value ? outline(value) : passage(output), meta(step.run && link(step.run.binding.run_id))];
   };
   const kind = status === "failed" ? "failed" : isCheckpoint ? "checkpoint" : status === "done" ? "tool" : "step";
   return h(
@@ -171,9 +171,11 @@ export async function decision({ path: [, id] }) {
       ["Cost", cost(spent)],
       one.outcome && one.outcome !== "inconclusive" ? ["Its checks", spoken(one.outcome)] : null,
     ]),
+    status === "done" &&
+      report &&
+      card("Report", h(".padded.tall", { tabindex: 0 }, label.name === "decide" ? markdown(report) : passage(report))),
     steps.length > 0 && card("Steps", h("ol.timeline", steps.map(stepEntry))),
     title !== one.request && card("Request", padded(passage(one.request))),
-    status === "done" && report && card("Report", padded(label.name === "decide" ? markdown(report) : passage(report))),
   ];
   return { title, body };
 }
