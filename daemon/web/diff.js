@@ -77,7 +77,8 @@ export function origins(texts) {
  * @param {v1.File | undefined} file
  */
 export function linesOf(file) {
-  const bytes = Uint8Array.from(file?.content.match(/../g) ?? [], (digits) => Number.parseInt(digits, 16));
+  const hex = file?.content ?? "";
+  const bytes = new Uint8Array(hex.length / 2).map((_, at) => Number.parseInt(hex.slice(2 * at, 2 * at + 2), 16));
   try {
     const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes);
     return text ? text.replace(/\r?\n$/, "").split(/\r?\n/) : [];

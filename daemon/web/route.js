@@ -16,7 +16,9 @@ const SECTION_OF = {
 /** @returns {Route} */
 export function current() {
   const [path, ...query] = location.hash.replace(/^#\/?/, "").split("?");
-  return { path: path.split("/").map(decodeURIComponent), query: new URLSearchParams(query.join("?")) };
+  // Unlike decodeURIComponent, this reads any text.
+  const parts = path.split("/").map((part) => new URLSearchParams(`=${part}`).get("") ?? "");
+  return { path: parts, query: new URLSearchParams(query.join("?")) };
 }
 
 /**

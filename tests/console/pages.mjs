@@ -153,6 +153,29 @@ test("markup in a tool's result, a note and a Skill shows as text", async () => 
   await showsAsText();
 });
 
+test("a canary that finds a release worse raises an alarm", async () => {
+  const { call, write } = await client();
+  const skill = { scope: "shop", name: "desk" };
+  const released = tianwen("watch", "desk", "--canary", "50").pointer.version;
+  await open("");
+  while (!(await call("Watches/GetWatch", skill)).proposes_rollback) {
+    const { id } = await write("Runs/BindRun", { scope: "shop", skills: ["desk"], source: { runtime: "chat" } });
+    const [given] = (await call("Runs/GetRun", { id })).binding.manifest;
+    await write("Runs/RecordOutcome", {
+      run_id: id,
+      result: { outcome: given.version === released ? "OUTCOME_NOT_MET" : "OUTCOME_MET" },
+    });
+  }
+  await follow("desk should be rolled back");
+  await page
+    .locator("tr", { hasText: "active" })
+    .getByText(/^0% of/)
+    .waitFor();
+  await agree("Keep this version", "Keep");
+  await page.getByText("The canary found").waitFor({ state: "detached" });
+  assert.deepEqual((await call("Console/GetAgenda", {})).alarms, []);
+});
+
 test("a CSV carries no formula", async () => {
   const notes = ["=NOW()", "+SUM(A1)", "-PI()", "@cmd", "＝TODAY()", 'a",=3', "b;=4"];
   for (const note of notes) tianwen("feedback", await failedRun(note, "no"), "--bad", `--note=${note}`);

@@ -6,8 +6,8 @@ use tianwen_proto::{
     json::to_json,
     text::{Word, count, short},
     v1::{
-        Candidate, Evaluation, EvaluationPlan, ListRunsRequest, ListTicketsRequest, Pointer, Purpose, Reason, SkillRef,
-        Stage, TicketStatus, Verdict, Watch, WatchState,
+        Candidate, DaemonStatus, Evaluation, EvaluationPlan, ListRunsRequest, ListTicketsRequest, Pointer, Purpose,
+        Reason, SkillRef, Stage, TicketStatus, Verdict, Watch, WatchState,
     },
 };
 use tianwen_runner::{
@@ -35,7 +35,9 @@ struct Standing {
 impl Args {
     pub async fn run(self, context: &Context) -> Answer {
         let (project, client) = (context.project()?, context.client().await?);
-        let (daemon, pointers) = (client.get_status(()).await?, client.skills(&project.scope).await?);
+        // This output is pasted and logged, so it has no link that signs in.
+        let daemon = DaemonStatus { console: String::new(), ..client.get_status(()).await? };
+        let pointers = client.skills(&project.scope).await?;
         let names: BTreeSet<_> = project.skills.keys().chain(pointers.iter().map(|pointer| &pointer.name)).collect();
         let mut skills = vec![];
         for name in names {

@@ -116,7 +116,7 @@ function quotes(before, after, tasks) {
   const plain = (/** @type {string} */ text) => text.trim().replace(/\s+/g, " ").toLowerCase();
   const [old, now] = [before, after].map(({ files }) => plain(files.flatMap((file) => linesOf(file) ?? []).join(" ")));
   const inputs = tasks.map((task) => plain(task.input)).filter((input) => now.includes(input) && !old.includes(input));
-  const quoted = inputs.filter((input) => new Blob([input]).size >= TELLING_BYTES).length;
+  const quoted = inputs.filter((input) => new TextEncoder().encode(input).length >= TELLING_BYTES).length;
   return quoted > 0 && `It quotes ${count(quoted, "task")} of the suite, which whoever gets the Skill can read`;
 }
 

@@ -95,7 +95,7 @@ function actions({ skill, pointer, moves }, watch) {
     );
   const last = moves[moves.length - 1].move;
   return [
-    watch.proposes_rollback && action("Keep", keep, { needs }),
+    (watch.proposes_rollback || watch.rolled_back) && action("Keep this version", keep, { needs }),
     ["rollback", "withdrawal"].includes(last.kind) &&
       action("Restore", move("Release/Restore", "Restore", last.from_version), { needs }),
     watch.parent_version &&

@@ -186,7 +186,7 @@ function fixCard({ id, skill, status, latest }, record) {
     title: "Draft it from a terminal",
     why: "The daemon runs no agent.",
   };
-  const hasSuite = latest?.protocol_id || record?.evaluations.length;
+  const hasSuite = Boolean(latest?.protocol_id || record?.evaluations.length);
   const button =
     hasSuite &&
     status === "open" &&

@@ -196,9 +196,12 @@ export function filters(fields) {
   /** @param {Event} event */
   const apply = (event) => {
     event.preventDefault();
-    const values = [...new FormData(/** @type {HTMLFormElement} */ (event.currentTarget))];
+    const form = /** @type {HTMLFormElement} */ (event.currentTarget);
+    const values = [...new FormData(form)].map(([name, value]) => [name, `${value}`.trim()]);
+    // They show their values already, so they stay, and keep the focus.
+    for (const [place, pair] of values.entries()) form.children[place].setAttribute("data-key", pair.join("="));
     location.hash = here({
-      ...Object.fromEntries(values.map(([name, value]) => [name, `${value}`.trim()])),
+      ...Object.fromEntries(values),
       show: "",
       before: "",
     });

@@ -1,6 +1,9 @@
 mod errands;
 
-use std::process::{Command, Stdio};
+use std::{
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
 
 use serde_json::json;
 use tianwen_proto::Problem;
@@ -54,12 +57,11 @@ impl Args {
             let port = address.rsplit(':').next().unwrap_or_default();
             Stream::Err.line(&format!("That is on the daemon's machine. To reach it: ssh -L {port}:{address} HOST"));
         } else if !self.url && !context.json {
+            // Ctrl-C is meant for this command, and not for the browser. Without one, the link is all it takes.
             let mut opener = Command::new(OPENER);
-            opener.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-            // Ctrl-C is meant for this command, and not for the browser.
-            if std::os::unix::process::CommandExt::process_group(&mut opener, 0).spawn().is_err() {
-                Stream::Err.line("Open that link in a browser. It works once, within ten minutes.");
-            }
+            opener.arg(&link).process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            _ = opener.spawn();
+            Stream::Err.line("If no browser opens, open that link. It works once, within ten minutes.");
         }
         if let Some(attending) = attending {
             attending.serve().await?;
