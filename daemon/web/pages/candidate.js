@@ -22,14 +22,26 @@ const FLAGS = new Map([
   ["agent", "An agent proposed it."],
 ]);
 
+/** @param {v1.Candidate} candidate */
+const safetyRuns = ({ version }) =>
+  h("a", { href: to(["runs"], { version, purpose: "safety" }) }, "Its Runs on the safety tasks");
+
 /**
  * @param {v1.Candidate} candidate
  * @param {v1.Evaluation | undefined} evaluation
  */
-function warnings({ flags }, evaluation) {
-  const lines = flags.map((flag) => FLAGS.get(flag) ?? `It is flagged: ${spoken(flag)}.`);
+function warnings(candidate, evaluation) {
+  const lines = candidate.flags.map((flag) => FLAGS.get(flag) ?? `It is flagged: ${spoken(flag)}.`);
   if (evaluation?.safety_doubt) lines.push("It failed a safety task, though not clearly more often than its parent.");
-  return lines.length > 0 && note("warn", "Look at this before you approve", h("p", lines.join(" ")));
+  return (
+    lines.length > 0 &&
+    note(
+      "warn",
+      "Look at this before you approve",
+      h("p", lines.join(" ")),
+      evaluation?.safety_doubt && safetyRuns(candidate),
+    )
+  );
 }
 
 /**
@@ -47,7 +59,8 @@ function decision(candidate, { evaluation, gain }, isApproved) {
   };
   const promote = () => errand("promote", scope, name, words);
   const approve = async () => {
-    const found = `It ${gate ? tally(gate).replace(/^(\d+) won and (\d+) lost/, "won $1 and lost $2") : "passed"}${gain ? `, for a gain of at least ${points(gain.lower)} points` : ""}.`;
+    const gained = gain ? `, for a gain of at least ${points(gain.lower)} points` : "";
+    const found = `It passed the gate${gate ? ` with ${tally(gate)}` : ""}${gained}.`;
     const content = [
       h("p", `${found} After one check Run, new Runs of ${name} get it. You can roll it back at any time.`),
       warnings(candidate, evaluation),
@@ -77,7 +90,8 @@ function decision(candidate, { evaluation, gain }, isApproved) {
  * @param {v1.EvaluationReport | undefined} report
  * @param {boolean} isApproved
  */
-function standing(state, { skill }, report, isApproved) {
+function standing(state, candidate, report, isApproved) {
+  const { skill } = candidate;
   const next = (/** @type {string} */ step) => command(typed(step, skill.name));
   if (state === "active")
     return note("good", "This is the active version", h("p", "New Runs of ", skillLink(skill), " get it."));
@@ -103,7 +117,12 @@ function standing(state, { skill }, report, isApproved) {
   const why = deciding(report.evaluation)?.reason ?? "";
   const settle =
     report.more_tasks > 0 && h("p", `About ${count(report.more_tasks, "more task")} would likely settle it.`);
-  return note(state === "rejected" ? "bad" : "warn", `${capital(state)}: ${REASONS.get(why) ?? spoken(why)}`, settle);
+  return note(
+    state === "rejected" ? "bad" : "warn",
+    `${capital(state)}: ${REASONS.get(why) ?? spoken(why)}`,
+    settle,
+    why === "safety" && safetyRuns(candidate),
+  );
 }
 
 /**

@@ -76,9 +76,7 @@ function changed({ gate_pairs, shadow_pairs }, tasks, sign) {
     ];
     return fold(pair.candidate_run_id, summary, () => answers(pair, tasks[pair.task]));
   });
-  const none = padded(
-    h("p.quiet", sign > 0 ? "It meets no task that its parent failed." : "It fails no task that its parent met."),
-  );
+  const none = padded(h("p.quiet", sign > 0 ? "It won no pair." : "It lost no pair."));
   return card(
     sign > 0 ? "Fixed" : "Broken",
     pairs.length ? [h(".folds", folds), pairs.length > most && more(most)] : none,
@@ -112,13 +110,16 @@ export async function results(plan) {
     : margin
       ? `Is it at most ${Math.round(margin * 1e4) / 100} points worse${plan.cheaper ? ", and cheaper" : ""}?`
       : "Is it better?";
+  /** @param {"parent_marks" | "candidate_marks"} side */
+  const marks = (side) => number(gate_pairs.flatMap((pair) => pair[side]).reduce((sum, mark) => sum + mark, 0));
   const terms = facts([
     ["Question", question],
-    ["Gate", [verdict(gate), gate && ` ${tally(gate)}`]],
+    ["Gate", [verdict(gate), gate && gate.pairs > 0 && ` ${tally(gate)}`]],
     [
       "Shadow",
       [verdict(shadow), shadow && ` ${plan.five_task ? `met ${shadow.wins} of ${shadow.pairs}` : tally(shadow)}`],
     ],
+    ["Marks", plan.five_task && `${marks("candidate_marks")} against its parent's ${marks("parent_marks")}`],
     ["Check Run", verdict(check)],
     ["Unscored", gate && gate.affected > 0 && `${count(gate.affected, "pair")}, which never count for the Candidate`],
     ["Not counted", plan.seen_tasks.length > 0 && `${count(plan.seen_tasks.length, "task")} that its author had seen`],
@@ -142,7 +143,7 @@ export async function results(plan) {
       costTile(report.cost),
     ]),
     beside(
-      !plan.five_task &&
+      isMeasured &&
         card("Evidence", padded(evidenceCurve(gate_pairs, plan)), download(`pairs-${short(plan.id)}`, rows)),
       card(
         "The test",
@@ -150,11 +151,13 @@ export async function results(plan) {
         link(plan.protocol_id),
       ),
     ),
-    beside(changed(report, tasks, 1), changed(report, tasks, -1)),
-    h(
-      "p.quiet.footnote",
-      "These tasks are held out. A Candidate that you write after opening them may fit them too well.",
-    ),
+    gate_pairs.length > 0 && [
+      beside(changed(report, tasks, 1), changed(report, tasks, -1)),
+      h(
+        "p.quiet.footnote",
+        "These tasks are held out. A Candidate that you write after opening them may fit them too well.",
+      ),
+    ],
   ];
   return { report, tasks, cards };
 }

@@ -82,7 +82,7 @@ export async function lineage(record, most) {
         tone: "plain",
         href: toRecord(id),
       });
-    const title = gate ? tally(gate) : `by ${authorOf(candidate.author)}`;
+    const title = gate?.pairs ? tally(gate) : `by ${authorOf(candidate.author)}`;
     add({
       id,
       after: [lesson_id || parent_version],

@@ -71,7 +71,7 @@ export const tally = ({ wins, losses, pairs }) => `${wins} won and ${losses} los
 export function candidateRows(candidates, record) {
   return candidates.toReversed().map((candidate) => {
     const gate = newestEvaluation(record, candidate)?.gate;
-    const detail = meta(`by ${authorOf(candidate.author)}`, gate && tally(gate));
+    const detail = meta(`by ${authorOf(candidate.author)}`, gate && gate.pairs > 0 && tally(gate));
     return row({
       key: candidate.id,
       href: toRecord(candidate.id),

@@ -31,6 +31,7 @@ function open(title, content) {
   );
   document.body.append(dialog);
   dialog.showModal();
+  addEventListener("hashchange", () => dialog.close(), { once: true });
   return new Promise((closed) => dialog.addEventListener("close", () => closed(dialog.remove())));
 }
 
