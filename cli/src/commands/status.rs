@@ -13,6 +13,7 @@ use tianwen_proto::{
 use tianwen_runner::{
     folder::{Folder, State},
     project::Project,
+    skill::COURT,
 };
 
 use crate::{Answer, context::Context, out, show};
@@ -38,7 +39,9 @@ impl Args {
         // This output is pasted and logged, so it has no link that signs in.
         let daemon = DaemonStatus { console: String::new(), ..client.get_status(()).await? };
         let pointers = client.skills(&project.scope).await?;
-        let names: BTreeSet<_> = project.skills.keys().chain(pointers.iter().map(|pointer| &pointer.name)).collect();
+        // The court has six for each role, and commands of its own for them.
+        let registered = pointers.iter().map(|pointer| &pointer.name).filter(|name| !name.starts_with(COURT));
+        let names: BTreeSet<_> = project.skills.keys().chain(registered).collect();
         let mut skills = vec![];
         for name in names {
             skills.push(match pointers.iter().find(|pointer| pointer.name == *name) {

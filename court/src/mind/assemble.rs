@@ -170,9 +170,18 @@ impl Prompt {
             attributes.insert(format!("{}.size", layer.part.word()), format!("{} tokens", layer.tokens()));
         }
         attributes.retain(|_, value| !value.is_empty());
+        let sizes: Vec<_> = self.layers.iter().map(|one| format!("{} {}", one.part.word(), one.tokens())).collect();
         let mut items = vec![
             item("layers-text", message(Role::System, &self.up_to(Part::Overlay))),
-            item("layers", Content::Step(Step { name: "layers".to_owned(), attributes, ..Step::default() })),
+            item(
+                "layers",
+                Content::Step(Step {
+                    name: "layers".to_owned(),
+                    output: sizes.join(", "),
+                    attributes,
+                    ..Step::default()
+                }),
+            ),
         ];
         let time_us = items[0].time_us;
         for Fragment { part, skill, version, .. } in &self.layers {

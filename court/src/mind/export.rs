@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tianwen_proto::{Client, Result};
 
 use super::{Mind, Occasion, Part, Prompt};
-use crate::{Layer, Regime, Role, Step};
+use crate::{Layer, Regime, Role, Step, Workflow};
 
 pub(super) const FORMAT: &str = "tianwen-court/v1";
 
@@ -16,6 +16,17 @@ const TOOLS: [(char, &[&str]); 3] = [
     ('W', &["write", "edit", "apply_patch"]),
     ('X', &["group:runtime", "group:web", "group:ui", "group:nodes"]),
 ];
+
+/// A flow as a person would write it, without what is the default anyway.
+pub(super) fn tidy(flow: &Workflow) -> Value {
+    let trim = |value: &mut Value, usual: Value| {
+        value.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, value| usual[key] != *value));
+    };
+    let mut flow = json!(flow);
+    flow["step"].as_array_mut().into_iter().flatten().for_each(|step| trim(step, json!(Step::default())));
+    trim(&mut flow, json!(Workflow::default()));
+    flow
+}
 
 /// A regime with the prompts that its roles have in one project.
 pub struct Court<'a> {
@@ -53,16 +64,11 @@ impl<'a> Court<'a> {
                 known.extend((!known.contains(&target)).then_some(target));
             }
         }
-        let mut flow = json!(flow);
-        let usual = json!(Step::default());
-        for step in flow["step"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-            step.retain(|key, value| usual[key] != *value);
-        }
         json!({
             "format": FORMAT,
             "regime": { "id": id, "name": name, "description": description, "style": voice, "seats": seats },
             "agents": self.members.iter().map(agent).collect::<Vec<_>>(),
-            "flow": flow,
+            "flow": tidy(flow),
             "layers": layers,
             "permissions": roles.iter().map(|role| (&role.id, &role.grants)).collect::<BTreeMap<_, _>>(),
             "canReject": can_reject,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tianwen_proto::{Context, Problem, Result};
 use tianwen_runner::source;
 
-use super::export::FORMAT;
+use super::export::{FORMAT, tidy};
 use crate::{Grants, Layer, Library, Regime, Role, Text, USUAL_REGIME};
 
 const TIANGONG: &str = "tiangong/v1";
@@ -62,7 +62,9 @@ pub fn read(library: &Library, path: &Path, id: Option<&str>) -> Result<Imported
     let mut regime = if is_json { exported(library, path, &toml, &mut overlays)? } else { Regime::parse(&toml, path)? };
     if is_json || id.is_some() {
         regime.id = id.map_or(regime.id, str::to_owned);
-        toml = toml::to_string(&regime).or_input(path.display())?;
+        let mut whole = json!(regime);
+        whole["flow"] = tidy(&regime.flow);
+        toml = toml::to_string(&whole).or_input(path.display())?;
         // A line of the text that was just made would tell the user nothing.
         Regime::parse(&toml, "".as_ref()).map_err(|problem| {
             Problem::input(format!("{}:{}", path.display(), problem.message.trim_start_matches(|sign| sign != ' ')))

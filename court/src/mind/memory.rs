@@ -8,8 +8,8 @@ use tianwen_proto::{
     memory::{normal, of_role, tokens},
     text::{excerpt, short},
     v1::{
-        ListMemoriesRequest, ListSkillsRequest, Memory, MemoryType, Page, RecallRequest, RememberRequest, Tier,
-        UseMemoriesRequest,
+        ForgetRequest, ListMemoriesRequest, ListSkillsRequest, Memory, MemoryType, Page, RecallRequest,
+        RememberRequest, Tier, UseMemoriesRequest,
     },
 };
 use tianwen_runner::{skill::COURT, source};
@@ -111,8 +111,13 @@ pub async fn index(client: &Client, scope: &str, root: &Path) -> Result<bool> {
     ];
     let resource =
         |(name, text): (&str, String)| Memory { name: name.to_owned(), ..entry(MemoryType::Resource, "", 7, &text) };
-    let memories = texts.into_iter().filter(|(_, text)| !text.trim().is_empty()).map(resource).collect();
-    Ok(!client.remember(RememberRequest { scope: scope.to_owned(), memories, ..Default::default() }).await?.duplicate)
+    let (gone, memories): (Vec<_>, _) = texts.into_iter().map(resource).partition(|one| one.text.trim().is_empty());
+    let uris =
+        gone.into_iter().map(|one| Memory { scope: scope.to_owned(), ..one }).map(|one| one.folder() + &one.name);
+    let stored = client.remember(RememberRequest { scope: scope.to_owned(), memories, ..Default::default() }).await?;
+    let retired =
+        client.forget(ForgetRequest { scope: scope.to_owned(), uris: uris.collect(), ..Default::default() }).await?;
+    Ok(!stored.duplicate || !retired.duplicate)
 }
 
 /// What some prompts were given, against the same entries in full.

@@ -102,7 +102,8 @@ impl Tree<'_> {
     }
 
     /// Ranks by BM25, with each term counted once. Weight and use scale a score, so they cannot make a match.
-    pub fn find(&self, uri: &str, words: &str, most: usize) -> Result<Vec<Row>> {
+    /// Each row comes with whether it scores at least half as well as the best.
+    pub fn find(&self, uri: &str, words: &str, most: usize) -> Result<Vec<(Row, bool)>> {
         let (entries, mut found) = (self.digests(uri)?, vec![]);
         let all = entries.len() as f64;
         let usual = entries.iter().map(|(_, digest)| digest.terms.len() as f64).sum::<f64>() / all;
@@ -120,15 +121,17 @@ impl Tree<'_> {
         };
         let mut ranked: Vec<_> = found.into_iter().map(score).collect();
         ranked.sort_by(|(a, older), (b, newer)| b.total_cmp(a).then(newer.1.cmp(&older.1)));
-        Ok(ranked.into_iter().take(most).map(|(_, row)| row).collect())
+        let best = ranked.first().map_or(0.0, |(score, _)| *score);
+        Ok(ranked.into_iter().take(most).map(|(score, row)| (row, 2.0 * score >= best)).collect())
     }
 
-    /// Over the budget, the worst matches step down to L0 first, and then are left out.
+    /// A distant match is worth its abstract only. Over the budget, the worst matches step down to L0 first, and then are left out.
     pub fn recall(&self, request: &RecallRequest) -> Result<Vec<Memory>> {
         let mut rows = vec![];
         for (uri, most, tier) in [(USER, 3, Tier::L0), (RESOURCES, 3, Tier::L0), (&of_role(&request.role), 5, Tier::L1)]
         {
-            rows.extend(self.find(uri, &request.words, most)?.into_iter().map(|row| (row, tier)));
+            let found = self.find(uri, &request.words, most)?.into_iter();
+            rows.extend(found.map(|(row, is_close)| (row, if is_close { tier } else { Tier::L0 })));
         }
         let mut given: Vec<_> = rows.iter().map(|(row, tier)| self.read(row.clone(), *tier)).collect::<Result<_>>()?;
         let budget = if request.tokens == 0 { PROMPT_TOKENS } else { request.tokens as usize };

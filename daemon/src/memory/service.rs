@@ -106,7 +106,7 @@ impl Memories for Service {
         let FindMemoriesRequest { scope, words, under, most } = request.into_inner();
         let most = if most == 0 { 10 } else { PAGE_SIZE.min(most as usize) };
         let found = self.in_tree(scope, move |tree| {
-            tree.find(&normal(&under)?, &words, most)?.into_iter().map(|row| tree.read(row, Tier::L0)).collect()
+            tree.find(&normal(&under)?, &words, most)?.into_iter().map(|(row, _)| tree.read(row, Tier::L0)).collect()
         });
         whole(found.await)
     }

@@ -15,12 +15,12 @@ pub fn at(tier: Tier, text: &str) -> String {
     }
 }
 
-/// The first paragraph, and the first sentence of each later one, outside blocks of code.
+/// The first paragraph, and the first sentence of each later one outside blocks of code, in a tenth of the room.
 fn overview(text: &str) -> String {
     let prose = text.split("```").step_by(2).flat_map(|prose| prose.split("\n\n"));
     let mut paragraphs = prose.map(str::trim).filter(|paragraph| !paragraph.is_empty());
     let mut overview = excerpt(paragraphs.next().unwrap_or(text), OPENING_CHARS);
-    let mut room = OVERVIEW_CHARS - overview.chars().count();
+    let mut room = (text.chars().count() / 10).clamp(OPENING_CHARS, OVERVIEW_CHARS) - overview.chars().count();
     for line in paragraphs.map(|paragraph| excerpt(first_sentence(paragraph), ABSTRACT_CHARS)) {
         let Some(left) = room.checked_sub(line.chars().count() + 1) else { break };
         (overview, room) = (overview + "\n" + &line, left);

@@ -115,18 +115,15 @@ fn a_saving_is_stated_only_as_measured_and_with_its_recall() {
     import(&world, [json!({ "type": "preference", "text": "I prefer tabs" })]);
     assert_eq!((&stats()["saved"], &stats()["recall"]), (&json!(0.0), &json!(1.0)));
 
-    // The middle of the second has nothing of its overview, so it is not recalled.
+    // The middle of the second has nothing of its abstract or its overview, so it is not recalled.
     let long = |topic: &str, filler: &str| {
-        let text = format!(
-            "About {topic}.\n\nThis first sentence is long enough to stand for the rest. {}",
-            filler.repeat(400)
-        );
+        let text = format!("About {topic}.\n\n{}{}", "Wait. ".repeat(40), filler.repeat(400));
         json!({ "type": "skill", "role": "bingbu", "text": text })
     };
     import(&world, [long("kettles", "Descale kettles. "), long("ladders", "Mind rungs. ")]);
     let measured = stats();
     let [tokens, full] = ["tokens", "full_tokens"].map(|key| measured[key].as_f64().unwrap());
-    assert!((1_700.0..1_800.0).contains(&full) && tokens < 60.0, "{measured}");
+    assert!((1_760.0..1_820.0).contains(&full) && tokens < 60.0, "{measured}");
     let is = |key: &str, share: f64| (measured[key].as_f64().unwrap() - share).abs() < 1e-9;
     assert!(is("saved", 1.0 - tokens / full) && is("recall", 2.0 / 3.0), "{measured}");
     world.run(&["viking", "stats"]).says("97%").says("0.67");
@@ -198,6 +195,8 @@ fn indexing_keeps_up_with_the_project() {
     world.write("README.md", "A tide table!");
     world.run(&["viking", "index"]).says("A tide table!");
     assert_eq!(listed(&world, "resources").len(), 3);
+    std::fs::remove_file(world.path("go.mod")).unwrap();
+    assert!(!world.run(&["viking", "index"]).exits(0).stdout.contains("go.mod"));
 }
 
 #[test]

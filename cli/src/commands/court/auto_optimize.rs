@@ -85,7 +85,9 @@ impl Args {
         if self.status {
             return status(context, &records).await;
         }
-        let weakest = records.iter().min_by_key(|(_, deeds)| (rate(deeds).unwrap_or(usize::MAX), deeds.is_empty()));
+        let weakest = records.iter().min_by_key(|(mind, deeds)| {
+            (rate(deeds).unwrap_or(usize::MAX), deeds.is_empty(), !mind.role.grants.has('W'))
+        });
         let (mind, deeds) = weakest.ok_or_else(|| Problem::input("the regime has no role"))?;
         let candidate = match &self.candidate {
             Some(path) if Path::new(path).exists() => Some(source::read(path.as_ref())?),
