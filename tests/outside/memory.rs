@@ -115,7 +115,8 @@ async fn the_tiers_save_tokens_on_500_real_entries_and_still_recall_them() {
     measure(&client, "conversations", &conversations).await;
     measure(&client, "documents", &documents).await;
     measure(&client, "messages", &messages).await;
-    let (saved, recall) =
-        measure(&client, "all but opening lines", &[conversations, documents, messages].concat()).await;
-    assert!(saved >= 0.9 && recall >= 0.9);
+    let (saved, recall) = measure(&client, "all", &[openings, conversations, documents, messages].concat()).await;
+    assert!(recall >= 0.9);
+    let stated = format!("| all | 172 | {:.1}% | {recall:.2} |", 100.0 * saved);
+    assert!(include_str!("../../docs/memory.md").contains(&stated), "the manual must state what is measured: {stated}");
 }

@@ -35,7 +35,7 @@ static CUES: LazyLock<[(MemoryType, u32, Regex); 3]> = LazyLock::new(|| {
         (
             MemoryType::Decision,
             9,
-            r"\b(?:we|i)(?:'ve| have)? (?:decided|chose|chosen|settled on|agreed)\b|\b(?:let's|we'll|we will|we're|we are) go(?:ing)? with\b|^(?:final )?decision:|(?:我们?|朕|已经?)(?:已经?|最终)?(?:决定|敲定|选定)|^(?:决定|就用|就定)",
+            r"\b(?:we|i)(?:'ve| have)? (?:decided|chose|chosen|settled on|agreed)\b|\b(?:let's|we'll|we will|we're|we are) go(?:ing)? with\b|^(?:final )?decision:|(?:(?:^|[^帮替给让为])(?:我们?|朕)|已经?)(?:已经?|最终)?(?:决定|敲定|选定)|^(?:决定|就用|就定)",
         ),
         (
             MemoryType::Preference,
@@ -203,7 +203,7 @@ mod tests {
             "Translate \"I prefer tea. We decided to go.\" into French.",
             "Fix this:\n```\n// always flush\nAlways flush\n```\n> I prefer Go",
             "I'd like a login page. It should always redirect.",
-            "帮我决定要不要辞职",
+            "帮我决定要不要辞职。请替我们选定一个框架",
         ];
         assert_eq!(silent.map(|words| taken(words).len()), [0; 5]);
     }

@@ -90,6 +90,12 @@ fn with_too_few_tasks_one_rule_can_be_approved_ungated() {
     let ticket = court.json(&["feedback", run, "--bad", "--note", "It is unsigned"])["ticket_id"].clone();
     court.run(&["ticket", "fix", ticket.as_str().unwrap(), "--rule", RULE, "--yes"]).exits(0);
     assert_eq!(court.json(&["auto-optimize", "bingbu", "--status"])["roles"][0]["ungated"], true);
-    (1..20).for_each(|number| _ = request(&court, number).exits(0));
-    court.run(&["auto-optimize", "bingbu"]).exits(1).says("95%");
+    request(&court, 1).exits(0);
+}
+
+#[test]
+fn a_role_that_meets_its_checks_is_left_as_it_is() {
+    let court = bingbu_does(|turn| turn.writes("note.txt", "signed"));
+    (0..3).for_each(|number| _ = request(&court, number).exits(0));
+    court.run(&["auto-optimize"]).exits(1).says("bingbu has met 100%");
 }
