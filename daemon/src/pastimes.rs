@@ -53,6 +53,9 @@ fn record_exam(tx: &mut Tx, request: RecordExamRequest) -> Result<Receipt> {
 }
 
 fn keep_hoard(tx: &mut Tx, request: KeepHoardRequest) -> Result<Receipt> {
+    if tx.is_limited() {
+        return Err(Problem::forbidden("a hoard is of no scope, and this token is limited to some"));
+    }
     let hoard = required(request.hoard, "hoard")?;
     if hoard.encoded_len() > HOARD_BYTES {
         return Err(Problem::input(format!("a hoard may have {} KiB", HOARD_BYTES >> 10)));
