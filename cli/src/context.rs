@@ -10,12 +10,13 @@ use tianwen_proto::{
 use tianwen_runner::project::Project;
 use tokio::sync::OnceCell;
 
-use crate::{launch, out, release, witness::Memory};
+use crate::{flags::Flags, launch, out, release, witness::Memory};
 
 pub struct Context {
     pub home: Home,
     pub directory: PathBuf,
     pub json: bool,
+    pub flags: Flags,
     /// `TIANWEN_ADDR`, if it is set.
     pub remote: Option<String>,
     /// `--at`, if it was given.
@@ -26,7 +27,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(directory: Option<PathBuf>, json: bool, at: Option<Moment>) -> Result<Self> {
+    pub fn new(directory: Option<PathBuf>, flags: Flags, at: Option<Moment>) -> Result<Self> {
         // First, so that a relative TIANWEN_HOME does not move with -C.
         let home = Home::from_env()?;
         if let Some(directory) = directory {
@@ -34,7 +35,16 @@ impl Context {
         }
         let directory = env::current_dir().or_input("the working folder")?;
         let remote = env::var("TIANWEN_ADDR").ok().filter(|address| !address.is_empty());
-        Ok(Self { home, directory, json, remote, at, reached: OnceLock::new(), at_sequence: OnceCell::new() })
+        Ok(Self {
+            home,
+            directory,
+            json: flags.json,
+            flags,
+            remote,
+            at,
+            reached: OnceLock::new(),
+            at_sequence: OnceCell::new(),
+        })
     }
 
     /// A client that answers as of `--at`, if that was given.
@@ -53,6 +63,10 @@ impl Context {
         };
         let sequence = *self.at_sequence.get_or_try_init(locate).await?;
         Ok(client.at(sequence))
+    }
+
+    pub fn has_connected(&self) -> bool {
+        self.reached.get().is_some()
     }
 
     /// For the end of a command, so that the checkpoint that is kept covers its own writes too.

@@ -8,7 +8,7 @@ use crate::commands::runs;
 const AT: &str = "at";
 
 /// The commands that only look. The daemon refuses a write to the past, but not one to a Skill's folder.
-const VIEWS: &[&str] = &[
+pub const VIEWS: &[&str] = &[
     "status",
     "stats",
     "why",

@@ -4,10 +4,13 @@
 //! `mind` gives each role its prompt and its memory.
 
 pub mod decide;
+pub mod dream;
 pub mod engine;
+pub mod evolve;
 mod file;
 pub mod mind;
 pub mod oracle;
+pub mod route;
 mod text;
 
 pub use file::{

@@ -7,6 +7,7 @@ mod access;
 mod audit;
 mod consent;
 mod console;
+mod court;
 mod engine;
 mod erasure;
 mod evaluation;

@@ -33,6 +33,7 @@ use tonic::{
 use crate::{
     access::{Guard, caller, owner_token},
     console,
+    court::Rosters,
     engine::Engine,
     history::past,
     otlp,
@@ -59,6 +60,7 @@ pub struct Options {
     pub ephemeral_ports: bool,
     /// Marks a new ledger as a demo's. Its daemon receives no OTLP.
     pub scratch: bool,
+    pub rosters: Option<Rosters>,
 }
 
 /// PEM files.
@@ -131,7 +133,7 @@ impl Server {
             console: otlp::url(console.as_ref(), "/"),
             ..DaemonStatus::default()
         };
-        let service = Service::new(engine, home, status)?;
+        let service = Service { regimes: options.rosters.clone(), ..Service::new(engine, home, status)? };
         let receiver = otlp::Receiver::new(service.clone(), guard.clone(), options.require_token);
         Ok(Self { home: home.clone(), service, guard, receiver, socket, socket_dir, tcp, tcp_transport, otlp, console })
     }
@@ -232,6 +234,7 @@ pub async fn routes(service: &Service) -> Result<Routes> {
     }
     add!(
         access_server::AccessServer,
+        annals_server::AnnalsServer,
         audit_server::AuditServer,
         consents_server::ConsentsServer,
         console_server::ConsoleServer,

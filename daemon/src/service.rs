@@ -16,6 +16,7 @@ use crate::{
     access::caller,
     audit::Notary,
     console::{Attendants, Passes},
+    court::Rosters,
     engine::{Engine, Tx},
     fleet::Roster,
     memory::Terms,
@@ -36,6 +37,7 @@ pub struct Service {
     pub notary: Arc<Notary>,
     pub status: Arc<DaemonStatus>,
     pub terms: Arc<Terms>,
+    pub regimes: Option<Rosters>,
 }
 
 /// What every write request starts with.
@@ -49,7 +51,18 @@ impl Service {
     pub fn new(engine: Arc<Engine>, home: &Home, status: DaemonStatus) -> Result<Self> {
         let notary = Notary::open(&engine, home)?;
         let (attendance, attendants, passes, roster, notices, terms) = Default::default();
-        Ok(Self { engine, notary, attendance, attendants, passes, roster, notices, terms, status: Arc::new(status) })
+        Ok(Self {
+            engine,
+            notary,
+            attendance,
+            attendants,
+            passes,
+            roster,
+            notices,
+            terms,
+            regimes: None,
+            status: Arc::new(status),
+        })
     }
 
     pub async fn write<R: Message + Name + 'static>(

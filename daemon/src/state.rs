@@ -4,8 +4,8 @@
 //! with other rules replays an old ledger to the same history.
 //!
 //! Table ids: 1-9 here, 10 runs, 20 tickets, 30 learning, 40 evaluation, 50 work, 60 release, 80 goals,
-//! 100 watch, 110 consent, 140 access, 150 erasure, 180 workflows, 210 console. A table whose rows belong to a scope
-//! is guarded.
+//! 100 watch, 110 consent, 140 access, 150 erasure, 180 workflows, 200 court, 210 console.
+//! A table whose rows belong to a scope is guarded.
 
 use tianwen_ledger::index::{Table, View};
 use tianwen_proto::{
@@ -13,7 +13,9 @@ use tianwen_proto::{
     v1::{Receipt, Record, Request, Stats, event::Fact},
 };
 
-use crate::{access, consent, erasure, evaluation, goals, learning, release, runs, tickets, watch, work, workflows};
+use crate::{
+    access, consent, court, erasure, evaluation, goals, learning, release, runs, tickets, watch, work, workflows,
+};
 
 /// Raise this when a table or a fold changes. A change to the messages is noticed without it.
 const LAYOUT: u32 = 6;
@@ -52,6 +54,7 @@ pub fn apply(view: &mut View, record: &Record) {
     release::view::apply(view, fact, at);
     goals::view::apply(view, fact, at);
     workflows::view::apply(view, fact, at);
+    court::apply(view, fact, at);
     watch::view::apply(view, fact, at);
     consent::apply(view, fact);
     crate::memory::view::apply(view, fact, at);

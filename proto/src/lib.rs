@@ -1,6 +1,7 @@
 //! What the daemon and its clients agree on: the `tianwen.v1` messages, a client, and the one error type.
 
 pub mod access;
+mod annals;
 mod client;
 mod daemons;
 pub mod goal;

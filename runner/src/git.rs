@@ -92,6 +92,13 @@ pub fn checked_out(dir: &Path, time_us: i64) -> Option<String> {
     })
 }
 
+/// The lines that a git command prints in `dir`, and none where it fails, as it does outside a repository.
+pub fn lines(dir: &Path, arguments: &str) -> Vec<String> {
+    let settings = ["-c", "core.quotePath=false", "-c", "core.fsmonitor=false"];
+    let printed = output(git(dir).args(settings).args(arguments.split(' '))).unwrap_or_default();
+    String::from_utf8_lossy(&printed).lines().map(str::to_owned).collect()
+}
+
 fn git(dir: &Path) -> Command {
     let mut git = Command::new("git");
     git.current_dir(dir).args(["--literal-pathspecs", "--no-optional-locks"]).stdin(Stdio::null());

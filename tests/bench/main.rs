@@ -11,6 +11,7 @@ mod audit;
 mod cli;
 mod connect;
 mod console;
+mod conversation;
 mod decide;
 mod goals;
 mod import;
@@ -27,6 +28,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("connect", connect::run),
     // A whole decision, with a model of fixed speed.
     ("decide", decide::run),
+    // The wait for the first prompt.
+    ("conversation", conversation::run),
     // Scheduling and showing a large graph.
     ("goals", goals::run),
     // A gigabyte of logs.

@@ -31,7 +31,7 @@ fn call(world: &World, flags: &[&str], variables: &[(&str, &str)]) -> Ran {
 }
 
 /// The key and the model of each request.
-fn seen(server: &Model) -> Vec<String> {
+pub fn seen(server: &Model) -> Vec<String> {
     let asked = server.asked();
     let key =
         |asked: &crate::harness::model::Asked| asked.headers["authorization"].to_str().unwrap().replace("Bearer ", "");

@@ -11,6 +11,7 @@ pub mod model;
 pub mod otlp;
 pub mod postgres;
 pub mod stored;
+pub mod terminal;
 pub mod triage;
 
 use std::{

@@ -2,17 +2,20 @@ use std::{
     io,
     net::SocketAddr,
     path::{self, PathBuf},
+    sync::Arc,
 };
 
 use serde_json::json;
+use tianwen_court::Library;
 use tianwen_daemon::{Options, Server, Tls};
 use tianwen_proto::{
-    Client, Fault, Problem, Result,
+    Client, Fault, Home, Problem, Result,
     json::to_json,
     text::count,
     v1::{DaemonStatus, OtlpNotice},
 };
 
+use super::court::roster;
 use crate::{Answer, asked_to_end, context::Context, launch, out, release, systemd};
 
 /// Start, see or stop the daemon. Any other command starts it when it is needed
@@ -83,11 +86,13 @@ impl Ports {
         arguments.into_iter().flatten().collect()
     }
 
-    fn options(self, scratch: bool) -> Options {
+    fn options(self, home: &Home, scratch: bool) -> Options {
         let Self { listen, tls_cert, tls_key, require_token, ephemeral_ports } = self;
         let listen = listen.or(ephemeral_ports.then(|| ([127, 0, 0, 1], 0).into()));
         let tls = tls_cert.zip(tls_key).map(|(certificate, key)| Tls { certificate, key });
-        Options { listen, tls, require_token, ephemeral_ports, scratch }
+        let library = Library::new(home, home.path());
+        let rosters = Arc::new(move || roster::all(&library));
+        Options { listen, tls, require_token, ephemeral_ports, scratch, rosters: Some(rosters) }
     }
 
     /// A daemon that ran already may be less careful than was asked.
@@ -162,7 +167,7 @@ impl Command {
                 }
                 // Reporting that the log cannot be written, as on a full disk, would panic.
                 tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false).init();
-                let server = Server::open(home, &ports.options(scratch)).await?;
+                let server = Server::open(home, &ports.options(home, scratch)).await?;
                 out::say(if announce { launch::READY } else { "" });
                 let stop = async {
                     let (mut stdin, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());

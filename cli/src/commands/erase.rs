@@ -23,7 +23,7 @@ use crate::{
         tianwen erase --scope support-bot --older-than 90d\n\nA Run must pass every filter that is given."
 )]
 pub struct Args {
-    /// Ids of Runs, traces or Goals, instead of filters
+    /// Ids of Runs, traces, Goals or conversations, instead of filters
     #[arg(conflicts_with_all = ["user", "attribute", "scope", "older_than"], value_parser = filled)]
     runs: Vec<String>,
     /// Runs with this value in `user.id`, or any other attribute under `user.` or `enduser.`
@@ -65,7 +65,7 @@ impl Args {
             attributes: self.attribute.into_iter().collect(),
             scope: self.scope.unwrap_or_default(),
             before_us: self.older_than.map_or(0, ago),
-            dry_run: !self.yes,
+            dry_run: self.dry_run || !self.yes,
             ..EraseRequest::default()
         };
         let client = context.client().await?;

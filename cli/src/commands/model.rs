@@ -19,7 +19,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, context: &Context) -> Answer {
         let mut saved = Saved::load()?;
-        let choice = ModelChoice { provider: self.of, ..ModelChoice::default() };
+        let choice = ModelChoice { provider: self.of, ..ModelChoice::default() }.over(&context.flags.choice());
         let at = Model::at(&ModelConfig::default(), &choice, &saved)?;
         let Some(typed) = self.name else {
             let names = at.installed().await.inspect_err(|problem| out::warn(&problem.message)).unwrap_or_default();

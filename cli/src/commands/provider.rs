@@ -1,5 +1,5 @@
 use serde_json::json;
-use tianwen_runner::model::{Model, ModelChoice, ModelConfig, PROVIDERS, Provider, Saved};
+use tianwen_runner::model::{Model, ModelConfig, PROVIDERS, Provider, Saved};
 
 use super::setup;
 use crate::{Answer, context::Context, out};
@@ -18,7 +18,7 @@ impl Args {
         if let Some(name) = self.name {
             return setup::switch(context, saved, Provider::named(&name)?);
         }
-        let current = match Model::at(&ModelConfig::default(), &ModelChoice::default(), &saved) {
+        let current = match Model::at(&ModelConfig::default(), &context.flags.choice(), &saved) {
             Err(problem) if problem.reason == "no-provider" => "",
             in_use => in_use?.provider().name,
         };

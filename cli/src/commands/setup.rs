@@ -2,9 +2,16 @@ use std::io;
 
 use serde_json::{Value, json};
 use tianwen_proto::{Context as _, Problem, Result};
-use tianwen_runner::model::{Account, Model, ModelChoice, ModelConfig, PROVIDERS, Provider, Saved};
+use tianwen_runner::{
+    model::{Account, Model, ModelChoice, ModelConfig, PROVIDERS, Provider, Saved},
+    runtime::Runtime,
+};
 
-use super::{improve::ModelFlags, model};
+use super::{
+    court::{regime, sitting},
+    improve::ModelFlags,
+    model,
+};
 use crate::{
     Answer,
     context::Context,
@@ -12,7 +19,7 @@ use crate::{
 };
 
 /// Save a model provider's URL, key and model, and use it where a project names none
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = "Examples:\n  tianwen setup\n  tianwen setup --provider openai --key-stdin < key.txt\n  \
     tianwen setup --provider custom --base-url http://127.0.0.1:8080/v1 --model smollm2\n\n\
     At a terminal it asks for what the flags leave open. Other providers stay as they are.")]
@@ -20,18 +27,40 @@ pub struct Args {
     /// Read the key from stdin, which keeps it out of the shell's history
     #[arg(long)]
     key_stdin: bool,
+    /// The court's regime
+    #[arg(long, short)]
+    regime: Option<String>,
+    /// Ask the model about a sentence that may or may not be a command
+    #[arg(long, value_name = "true|false")]
+    route_by_model: Option<bool>,
     #[command(flatten)]
     model: ModelFlags,
 }
 
 impl Args {
     pub async fn run(self, context: &Context) -> Answer {
-        let ModelChoice { provider, mut base_url, model } = self.model.into();
+        let (choice, library) = (ModelChoice::from(self.model), regime::library(context));
         let (mut saved, can_ask) = (Saved::load()?, out::can_ask());
+        if let Some(id) = &self.regime {
+            saved.regime = Some(library.clone()?.regime(id)?.id);
+        }
+        saved.routes_by_model = self.route_by_model.unwrap_or(saved.routes_by_model);
+        if choice.is_empty() && !self.key_stdin && (self.regime.is_some() || self.route_by_model.is_some()) {
+            saved.save()?;
+            context.print(
+                || json!({ "regime": saved.regime, "route_by_model": saved.routes_by_model }),
+                || "saved".into(),
+            );
+            return Ok(true);
+        }
+        let ModelChoice { provider, mut base_url, model } = choice;
         let provider = match (provider, &base_url) {
             (Some(name), _) => Provider::named(&name)?,
             (None, Some(_)) => Provider::named("custom")?,
-            (None, None) if can_ask => ask_provider().await?,
+            (None, None) if can_ask => {
+                let names: Vec<_> = PROVIDERS.iter().map(|provider| provider.name.to_owned()).collect();
+                Provider::named(&ask_one("Provider", &names, saved.current.as_deref().unwrap_or_default()).await?)?
+            }
             (None, None) => {
                 return Err(Problem::input("there is no terminal to ask at")
                     .hint("give flags, as in: tianwen setup --provider openai --key-stdin < key.txt"));
@@ -56,11 +85,24 @@ impl Args {
         };
         saved.update(provider, Account { key, ..Account::default() })?;
 
+        if can_ask && self.regime.is_none() {
+            let usual = regime::current(None)?;
+            saved.regime = Some(ask_one("The court's regime", &library?.regime_ids(), &usual).await?);
+        }
         if can_ask && model.is_none() {
             let model = ask_model(&of(provider, &saved)?).await?;
             saved.update(provider, Account { model, ..Account::default() })?;
         }
         switch(context, saved, provider)
+    }
+}
+
+/// For a command that has found no provider. The answer is whether there is one now.
+pub async fn offer(context: &Context) -> Answer {
+    let may_ask = !context.flags.dry_run && !context.json;
+    match may_ask && out::confirm("No model provider is set up. Set one up now?").await? {
+        true => Args::default().run(context).await,
+        false => Ok(false),
     }
 }
 
@@ -72,12 +114,18 @@ pub fn of(provider: &Provider, saved: &Saved) -> Result<Model> {
 
 /// Saves it as the one in use.
 pub fn switch(context: &Context, mut saved: Saved, provider: &Provider) -> Answer {
+    context.flags.ensure_real("switching the model")?;
     let model = of(provider, &saved)?;
     saved.current = Some(provider.name.to_owned());
     saved.save()?;
     context.print(|| describe(&model), || format!("now using {}", words(&model)));
-    if let Err(lack) = model.complete() {
+    if let Err(lack) = model.clone().complete() {
         out::warn(&format!("{lack}; {}", lack.hint));
+    }
+    let project = context.project().ok().and_then(|project| sitting::runtime(&project, &ModelChoice::default()).ok());
+    let overrides = |other: &Runtime| other.is_model() && other.model() != model.name();
+    if let Some(other) = project.filter(|other| overrides(other) && crate::conversation::current().is_empty()) {
+        out::warn(&format!("the environment or tianwen.toml names {}, and that goes first", other.model()));
     }
     Ok(true)
 }
@@ -95,14 +143,13 @@ fn given(typed: String) -> Option<String> {
     Some(typed).filter(|typed| !typed.is_empty())
 }
 
-async fn ask_provider() -> Result<&'static Provider> {
-    let names: Vec<_> = PROVIDERS.iter().map(|provider| provider.name.to_owned()).collect();
-    Stream::Err.line(model::numbered(&names, "").trim_end());
+async fn ask_one(what: &str, names: &[String], usual: &str) -> Result<String> {
+    Stream::Err.line(model::numbered(names, usual).trim_end());
     loop {
-        let typed = out::ask_line("Provider, by name or number:").await?;
-        match model::pick(&typed, &names).and_then(|name| Provider::named(&name)) {
-            Ok(provider) => return Ok(provider),
-            Err(problem) => Stream::Err.line(&problem.message),
+        let typed = out::ask_line(&format!("{what}, by name or number:")).await?.to_lowercase();
+        match model::pick(if typed.is_empty() { usual } else { &typed }, names) {
+            Ok(name) if names.contains(&name) => return Ok(name),
+            _ => Stream::Err.line("That is not in the list."),
         }
     }
 }

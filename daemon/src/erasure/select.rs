@@ -5,13 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use tianwen_ledger::index::Order;
 use tianwen_proto::{
     Problem, Result,
+    outline::noun,
     v1::{EraseRequest, Transcript, erasure::Kind, item::Content},
 };
 
 use super::masks::pseudonym;
 use crate::{
+    court::{conversations, spending::BY_CONVERSATION},
     engine::Engine,
-    goals::{self, view::NOTICES},
+    goals::{
+        self,
+        view::{NOTICES, TASKS},
+    },
     runs::{
         self,
         view::{CHILDREN, RUNS, RunState, TIMELINE},
@@ -54,11 +59,26 @@ pub fn runs(engine: &Engine, request: &EraseRequest) -> Result<BTreeSet<String>>
 
 fn named(engine: &Engine, ids: &[String]) -> Result<Vec<String>> {
     engine.read(|view| {
-        let find = |typed: &String| match typed.starts_with("goal-") {
-            true => Ok(goals::view::find(view, typed)?.goal.planner_run_id),
-            false => Ok(runs::rules::find(view, &engine.keys, typed)?.binding.run_id),
+        // Any of a Goal's Runs stands for all of it. A workflow has no Planner's.
+        let of_goal = |typed: &String| {
+            let goal = goals::view::find(view, typed)?.goal;
+            let of_step = view.scan(&TASKS, &goal.goal_id).flat_map(|task| task.run_ids).next();
+            let run_id = if goal.is_workflow { of_step } else { Some(goal.planner_run_id) };
+            run_id.ok_or_else(|| Problem::input(format!("{typed} has no Run yet")).hint("resume it first"))
         };
-        ids.iter().map(find).collect()
+        let mut found = vec![];
+        for typed in ids {
+            match noun(typed) {
+                "goal" => found.push(of_goal(typed)?),
+                "talk" => {
+                    let conversation = conversations::find(view, typed)?;
+                    found.extend(conversation.goal_ids.iter().map(of_goal).collect::<Result<Vec<_>>>()?);
+                    found.extend(view.scan(&BY_CONVERSATION, &conversation.id).map(|bill| bill.run_id));
+                }
+                _ => found.push(runs::rules::find(view, &engine.keys, typed)?.binding.run_id),
+            }
+        }
+        Ok(found)
     })
 }
 

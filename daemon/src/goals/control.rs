@@ -49,6 +49,9 @@ pub fn not_over(view: &View, typed: &str) -> Result<GoalState> {
 pub fn start(tx: &mut Tx, request: StartGoalRequest) -> Result<Receipt> {
     let terms = required(request.terms, "terms")?;
     check_name(&terms.scope, "a scope")?;
+    if !terms.conversation.is_empty() {
+        check_name(&terms.conversation, "a conversation")?;
+    }
     for name in &terms.skills {
         release::view::pointer(tx, &SkillRef::new(&terms.scope, name))?;
     }

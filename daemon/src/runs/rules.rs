@@ -73,6 +73,8 @@ pub fn bind(tx: &mut Tx, request: BindRunRequest) -> Result<Receipt> {
         purpose: purpose.into(),
         evidence_class: evidence_class.into(),
         contract: tx.keys.digest(&[request.contract.as_bytes()]),
+        role: tame_name(&mask::text(&request.role)),
+        conversation: tame_name(&mask::text(&request.conversation)),
         ..Binding::default()
     };
     if !request.without_canary {

@@ -42,8 +42,8 @@ impl Tally {
         self.0.get(&mark.id).is_some_and(|known| !Self([(mark.id, known.clone())].into()).absorb(mark))
     }
 
-    /// Tool calls, and tokens by model. A span that encloses others repeats their usage, so only the innermost count.
-    pub fn totals(&self) -> (Totals, Vec<Usage>) {
+    /// A span that encloses others repeats their usage, so only the innermost count.
+    fn model_calls(&self) -> impl Iterator<Item = &Usage> {
         let mut enclosing = HashSet::new();
         for known in self.0.values().filter(|known| known.usage.is_some()) {
             let mut above = known.parent;
@@ -51,18 +51,30 @@ impl Tally {
                 above = self.0.get(&above).map_or(0, |known| known.parent);
             }
         }
+        self.0.iter().filter(move |(id, _)| !enclosing.contains(*id)).filter_map(|(_, known)| known.usage.as_ref())
+    }
+
+    /// By model.
+    pub fn calls(&self) -> BTreeMap<String, u64> {
+        let mut calls = BTreeMap::new();
+        self.model_calls().for_each(|usage| *calls.entry(usage.model.clone()).or_default() += 1);
+        calls
+    }
+
+    /// Tool calls, and tokens by model.
+    pub fn totals(&self) -> (Totals, Vec<Usage>) {
         let (mut totals, mut by_model) = (Totals::default(), vec![]);
         let has_own_calls = self.0.values().any(|known| known.called && !known.inferred);
-        for (id, known) in &self.0 {
+        for known in self.0.values() {
             if known.called && !(known.inferred && has_own_calls) {
                 totals.tool_calls += 1;
                 totals.tool_errors += i64::from(known.failed == Some(true));
                 totals.missing_results += i64::from(known.failed.is_none());
             }
-            if let Some(usage) = known.usage.as_ref().filter(|_| !enclosing.contains(id)) {
-                totals.add_usage(usage);
-                usage.fold_into(&mut by_model, u64::saturating_add);
-            }
+        }
+        for usage in self.model_calls() {
+            totals.add_usage(usage);
+            usage.fold_into(&mut by_model, u64::saturating_add);
         }
         (totals, by_model)
     }

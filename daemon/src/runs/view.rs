@@ -10,7 +10,7 @@ use tianwen_proto::v1::{
 use super::{files::FILES, spending, tally::Tally};
 use crate::{
     console::view::Scored,
-    goals,
+    court, goals,
     ids::skill_key,
     state::{At, STATS},
     tickets::rate::{self, Exposure},
@@ -292,6 +292,7 @@ fn change(view: &mut View, id: &str, edit: impl FnOnce(&mut View, &mut RunState)
     versions.difference(&old_versions).for_each(|key| view.put(&BY_VERSION, key, &id.to_owned()));
     if (run.totals, &run.usage) != (old_totals, &old_usage) {
         spending::book(view, &run, &old_totals);
+        court::spending::book(view, &run);
         view.update(&STATS, (), |stats| {
             let totals = stats.totals.get_or_insert_default();
             totals.add(&old_totals, -1);

@@ -7,6 +7,7 @@ mod reply;
 mod saved;
 
 use std::{
+    collections::BTreeMap,
     env,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -98,6 +99,7 @@ pub struct Model {
     temperature: f64,
     /// Stands in while the user has set none, and is dropped if the server objects.
     pub(crate) usual_temperature: f64,
+    prices: Arc<BTreeMap<String, saved::Price>>,
     /// Set once the server has ignored a request for a stream, which is paid for all the same.
     cannot_stream: Arc<OnceLock<()>>,
 }
@@ -132,6 +134,7 @@ impl Model {
         Ok(Self {
             http,
             client,
+            prices: Arc::new(saved.price.clone()),
             server,
             max_tokens: config.max_tokens,
             temperature: config.temperature,
@@ -215,7 +218,7 @@ impl Model {
             let late = || Setback::outage(format!("{} gave no answer within {:?}", self.server.url, request.timeout));
             let setback = match timeout(request.timeout, self.negotiate(request)).await.unwrap_or_else(|_| Err(late()))
             {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => return Ok(self.priced(reply)),
                 Err(setback) => setback,
             };
             match (setback.retry, backoff.next()) {
@@ -224,6 +227,13 @@ impl Model {
                 _ => return Err(setback.failure),
             }
         }
+    }
+
+    fn priced(&self, mut reply: Reply) -> Reply {
+        if let Some((usage, price)) = reply.usage.as_mut().zip(self.prices.get(self.name())) {
+            usage.cost_micro_usd = Some(price.micro_usd(usage));
+        }
+        reply
     }
 
     /// One try. Settings that the user did not ask for are dropped when the server objects to them.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io::Write, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
-use tianwen_proto::{Context, Home, Problem, Result};
+use tianwen_proto::{Context, Home, Problem, Result, v1::Usage};
 
 use super::Provider;
 use crate::source::{self, Lines};
@@ -16,8 +16,28 @@ pub struct Saved {
     pub current: Option<String>,
     /// The court's regime where nothing names one.
     pub regime: Option<String>,
+    /// Whether the model is asked about a sentence that may or may not be a command.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub routes_by_model: bool,
     #[serde(default)]
     provider: BTreeMap<String, Account>,
+    /// By model. They go before the built-in list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub price: BTreeMap<String, Price>,
+}
+
+/// In US dollars for a million tokens.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    input: f64,
+    output: f64,
+}
+
+impl Price {
+    pub fn micro_usd(self, usage: &Usage) -> u64 {
+        (usage.input_tokens as f64 * self.input + usage.output_tokens as f64 * self.output).round() as u64
+    }
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -48,6 +68,10 @@ impl Saved {
 
     pub fn account(&self, provider: &Provider) -> Account {
         self.provider.get(provider.name).cloned().unwrap_or_default()
+    }
+
+    pub fn model_of(&self, provider: &Provider) -> Option<String> {
+        self.account(provider).model.or(provider.default_model.map(str::to_owned))
     }
 
     /// Takes what `change` gives, and keeps the rest. A key and a model do not follow a provider to another URL.

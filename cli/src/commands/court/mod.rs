@@ -2,20 +2,32 @@
 
 mod ask;
 mod auto_optimize;
+mod autopsy;
 mod collab;
+pub mod cost;
 mod debate;
 mod decide;
+mod dream;
+mod edit;
+mod evolve;
 mod evolve_self;
 mod exam;
 mod export;
 mod gallery;
+pub mod history;
 mod memory;
+pub mod menu;
 mod oracle;
 mod personality;
 mod pk;
 mod prompt;
+pub mod rank;
+pub mod regime;
 mod regime_add;
+mod replay;
+pub mod roster;
 mod seat;
+pub mod sessions;
 pub mod sitting;
 mod treasure;
 mod viking;
@@ -33,6 +45,20 @@ pub enum Command {
     Pk(pk::Args),
     Oracle(oracle::Args),
     Workflow(workflow::Args),
+    Court(roster::Args),
+    Regime(regime::Args),
+    /// List the regimes
+    #[command(after_help = "Example:\n  tianwen regimes")]
+    Regimes,
+    Cost(cost::Args),
+    History(history::Args),
+    Sessions(sessions::List),
+    Resume(sessions::Resume),
+    Replay(replay::Args),
+    Autopsy(autopsy::Args),
+    Dream(dream::Args),
+    Rank(rank::Args),
+    Evolve(evolve::Args),
     Exam(exam::Args),
     Viking(viking::Args),
     Memory(memory::Args),
@@ -42,14 +68,13 @@ pub enum Command {
     AutoOptimize(auto_optimize::Args),
     EvolveSelf(evolve_self::Args),
     Export(export::Args),
-    /// Add a regime
-    #[command(subcommand)]
-    Regime(Regime),
-}
-
-#[derive(clap::Subcommand)]
-pub enum Regime {
-    Add(regime_add::Add),
+    Edit(edit::Args),
+    /// Clear the screen
+    #[command(after_help = "Example:\n  tianwen clear")]
+    Clear,
+    /// Leave the conversation, with its total
+    #[command(visible_alias = "quit", after_help = "Example, in a conversation:\n  /exit")]
+    Exit,
 }
 
 impl Command {
@@ -85,7 +110,21 @@ impl Command {
             Self::AutoOptimize(args) => args.run(context).await,
             Self::EvolveSelf(args) => args.run(context).await,
             Self::Export(args) => args.run(context).await,
-            Self::Regime(Regime::Add(args)) => args.run(context).await,
+            Self::Court(args) => args.run(context).await,
+            Self::Regime(args) => args.run(context).await,
+            Self::Regimes => regime::Args::default().run(context).await,
+            Self::Cost(args) => args.run(context).await,
+            Self::History(args) => args.run(context).await,
+            Self::Sessions(args) => args.run(context).await,
+            Self::Resume(args) => args.run(context).await,
+            Self::Replay(args) => args.run(context).await,
+            Self::Autopsy(args) => args.run(context).await,
+            Self::Dream(args) => args.run(context).await,
+            Self::Rank(args) => args.run(context).await,
+            Self::Evolve(args) => args.run(context).await,
+            Self::Edit(args) => args.run(context),
+            Self::Clear if console::user_attended() => Ok(console::Term::stdout().clear_screen().is_ok()),
+            Self::Clear | Self::Exit => Ok(true),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! What the commands that run a workflow share: their flags, calling the court together, and the closing lines.
 
-use std::{env, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use serde_json::{Value, json};
 use tianwen_court::{
-    Library, Regime, USUAL_REGIME,
+    Library, Regime,
     engine::{Court, Petition, Rest},
 };
 use tianwen_proto::{
@@ -15,7 +15,7 @@ use tianwen_proto::{
 };
 use tianwen_runner::{
     broker::Policy,
-    model::{ModelChoice, Saved},
+    model::ModelChoice,
     project::{Project, RuntimeKind},
     runtime::Runtime,
 };
@@ -57,8 +57,8 @@ pub struct Flags {
 
 /// The regime that a flag names, or else the saved one.
 pub fn regime(context: &Context, flag: Option<&str>) -> Result<(Library, Regime)> {
-    let library = Library::new(&context.home, &context.project()?.root);
-    let regime = library.regime(flag.or(Saved::load()?.regime.as_deref()).unwrap_or(USUAL_REGIME))?;
+    let library = super::regime::library(context)?;
+    let regime = library.regime(&super::regime::current(flag)?)?;
     Ok((library, regime))
 }
 
@@ -91,7 +91,7 @@ pub async fn convene(context: &Context, flags: &Flags) -> Result<Court> {
             })
         }));
     }
-    let (client, conversation) = (context.client().await?, env::var("TIANWEN_CONVERSATION").unwrap_or_default());
+    let (client, conversation) = (context.client().await?, crate::conversation::current());
     Ok(Court {
         client,
         project,
@@ -136,7 +136,6 @@ pub async fn take_up(context: &Context, flags: &Flags, goal_id: &str, folder: Op
     gallery.attend(court.resume(goal_id, folder, &gallery)).await
 }
 
-#[allow(dead_code, reason = "for `tianwen resume`")]
 pub async fn resume(context: &Context, flags: Flags, goal_id: &str) -> Answer {
     let rest = take_up(context, &flags, goal_id, None).await?;
     match rest.record.label.as_ref().is_some_and(|label| label.name == "exam") {

@@ -146,6 +146,43 @@ fn typed_lines() -> mpsc::UnboundedReceiver<String> {
     lines
 }
 
+/// A line is guidance. It answers a question if it starts with that Task, or if nothing else holds the Goal up.
+pub async fn steer(client: &Client, goal_id: &str, line: &str) -> Result<String> {
+    let goal = client.get_goal(goal_id).await?;
+    let named = line
+        .split_once([':', ' '])
+        .and_then(|(label, text)| Some((task_number(label.strip_prefix(['t', 'T'])?)?, text)));
+    let only = goal
+        .asking
+        .first()
+        .filter(|_| goal.asking.len() == 1 && goal.status() == GoalStatus::Blocked)
+        .map(|task| (*task, line));
+    if let Some((task, text)) = named.filter(|(task, _)| goal.asking.contains(task)).or(only) {
+        client.answer_question(super::answer(goal_id, task, text)).await?;
+        return Ok(labelled("Answered", &format!("t{task}")));
+    }
+    client
+        .guide_goal(GuideGoalRequest { goal_id: goal_id.to_owned(), text: line.to_owned(), ..Default::default() })
+        .await?;
+    Ok(labelled("Guidance", "taken; the plan is being revised"))
+}
+
+/// All but the first `after`, each with its text.
+pub async fn notices(client: &Client, goal_id: &str, after: u32) -> Result<Vec<(Notice, String)>> {
+    let mut told = vec![];
+    loop {
+        let request = ListNoticesRequest { goal_id: goal_id.to_owned(), after: after + told.len() as u32 };
+        let entries = client.list_notices(request).await?.notices;
+        if entries.is_empty() {
+            return Ok(told);
+        }
+        for notice in entries.into_iter().map(|entry| entry.notice.unwrap_or_default()) {
+            let text = view::notice(client, &notice).await?;
+            told.push((notice, text));
+        }
+    }
+}
+
 impl Desk<'_> {
     /// Returns only if something breaks.
     async fn mind(&self, mut asked: mpsc::UnboundedReceiver<Question>, reads: bool) -> Result<()> {
@@ -164,56 +201,23 @@ impl Desk<'_> {
                         open = Some(question);
                     }
                     (None, _) if line.trim().is_empty() => {}
-                    (None, _) => Stream::Err.line(&self.take(&line).await.unwrap_or_else(|problem| labelled("Not taken", &problem.message))),
+                    (None, _) => Stream::Err.line(&steer(self.client, self.goal_id, &line).await.unwrap_or_else(|problem| labelled("Not taken", &problem.message))),
                 },
                 () = sleep(POLL) => self.tell_notices().await?,
             }
         }
     }
 
-    /// A line is guidance. It answers a question if it starts with that Task, or if nothing else holds the Goal up.
-    async fn take(&self, line: &str) -> Result<String> {
-        let goal = self.client.get_goal(self.goal_id).await?;
-        let named = line
-            .split_once([':', ' '])
-            .and_then(|(label, text)| Some((task_number(label.strip_prefix(['t', 'T'])?)?, text)));
-        let only = goal
-            .asking
-            .first()
-            .filter(|_| goal.asking.len() == 1 && goal.status() == GoalStatus::Blocked)
-            .map(|task| (*task, line));
-        if let Some((task, text)) = named.filter(|(task, _)| goal.asking.contains(task)).or(only) {
-            self.client.answer_question(super::answer(self.goal_id, task, text)).await?;
-            return Ok(labelled("Answered", &format!("t{task}")));
-        }
-        self.client
-            .guide_goal(GuideGoalRequest {
-                goal_id: self.goal_id.to_owned(),
-                text: line.to_owned(),
-                ..Default::default()
-            })
-            .await?;
-        Ok(labelled("Guidance", "taken; the plan is being revised"))
-    }
-
     async fn tell_notices(&self) -> Result<()> {
-        loop {
-            let after = self.told.get();
-            let entries =
-                self.client.list_notices(ListNoticesRequest { goal_id: self.goal_id.to_owned(), after }).await?.notices;
-            if entries.is_empty() {
-                return Ok(());
-            }
-            for (number, entry) in (after + 1..).zip(entries) {
-                let notice = entry.notice.unwrap_or_default();
-                let text = view::notice(self.client, &notice).await?;
-                if number > self.told.get() {
-                    self.send(&notice, &text).await;
-                    Stream::Err.line(&text);
-                    self.told.set(number);
-                }
+        let after = self.told.get();
+        for (number, (notice, text)) in (after + 1..).zip(notices(self.client, self.goal_id, after).await?) {
+            if number > self.told.get() {
+                self.send(&notice, &text).await;
+                Stream::Err.line(&text);
+                self.told.set(number);
             }
         }
+        Ok(())
     }
 
     /// The notice reaches the owner's command as data, never as shell code.

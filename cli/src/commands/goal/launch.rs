@@ -199,7 +199,8 @@ async fn open(
         network: !grants.no_network,
         mcp: grants.mcp,
     };
-    let terms = Terms { scope: project.scope, budget: Some(budget), grants: Some(given), skills };
+    let conversation = crate::conversation::current();
+    let terms = Terms { scope: project.scope, budget: Some(budget), grants: Some(given), skills, conversation };
     let (runtime, model) = (post.planner.label(), post.planner.model());
     let goal_id = asker(client)
         .start_goal(StartGoalRequest {

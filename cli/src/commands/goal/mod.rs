@@ -1,7 +1,7 @@
 //! `tianwen goal`: the arguments, and the commands that only speak to the daemon. `launch` starts and resumes work,
 //! `attend` stays with it, and `view` draws it.
 
-mod attend;
+pub mod attend;
 mod launch;
 pub mod view;
 
