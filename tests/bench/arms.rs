@@ -76,6 +76,6 @@ pub fn waiting_arms() -> Duration {
         signal(worker.id(), Signal::TERM);
         assert!(worker.wait().unwrap().success());
     }
-    assert_eq!(world.json(&["stats"])["totals"]["met"], WAITING_ARMS);
+    assert_eq!(world.json(&["stats"])["met"], WAITING_ARMS);
     taken
 }

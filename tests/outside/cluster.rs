@@ -108,7 +108,11 @@ fn checkout(go: &Path) -> World {
     let world = World::desk();
     let wait = format!("until sleep 0.1; [ -e {} ]; do :; done\n", go.display());
     world.write("agent.sh", wait + &world.read("agent.sh"));
-    world.suite(&(desk::usual_tasks() + &tasks(45, "shadow", "hello", "greeting")));
+    world.suite(
+        &(desk::usual_tasks()
+            + &tasks(36, "discovery", "hello", "greeting")
+            + &tasks(15, "shadow", "hello", "greeting")),
+    );
     world
 }
 
@@ -199,7 +203,7 @@ async fn story(certificate: &Path) {
         assert!(client.get_run(run_id).await.is_ok(), "{run_id} of event {sequence} is lost");
     }
     println!("{} acknowledged writes are all there", acknowledged.len());
-    counts_each_arm_once(&east.world);
+    counts_each_arm_once(&east.world, improved["pairs"].as_u64().unwrap() as usize);
     assert_eq!(east.world.facts("items_recorded").iter().filter(|items| is_load(items)).count(), acknowledged.len());
     east.world.is_sound();
     // The copy that the killed daemon left is sound too, and the database continues it.
@@ -224,7 +228,7 @@ fn is_load(items: &serde_json::Value) -> bool {
     items["observed"]["scope"] == "load"
 }
 
-fn counts_each_arm_once(world: &World) {
+fn counts_each_arm_once(world: &World, gate_pairs: usize) {
     let distinct = |kind: &str, keys: &str, counts: fn(&serde_json::Value) -> bool| {
         let all: Vec<_> = world.facts(kind).iter().filter(|fact| counts(fact)).map(|fact| pick(fact, keys)).collect();
         assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len(), "{kind} twice in {all:?}");
@@ -234,8 +238,9 @@ fn counts_each_arm_once(world: &World) {
     let pairs = distinct("pair_counted", "evaluation_id stage pair/task", |_| true);
     let concluded = distinct("outcome_recorded", "run_id", |_| true);
     let abandoned = distinct("outcome_recorded", "run_id", |fact| fact["ending"] == "abandoned");
-    assert!(pairs > 50 && abandoned > 0, "{pairs} pairs, {abandoned} abandoned");
+    assert_eq!(pairs, gate_pairs + 20, "the Shadow has 20 tasks");
+    assert!(abandoned > 0, "no failure met an arm");
     assert_eq!(concluded, settled + abandoned);
     assert_eq!(world.facts("pointer_moved").len(), 2);
-    println!("{settled} arms in {pairs} pairs and trials counted once, and {abandoned} Runs were abandoned");
+    println!("{settled} arms and {pairs} pairs counted once, and {abandoned} Runs were abandoned");
 }

@@ -3,7 +3,10 @@
 use std::{fs, io::Write, path::Path, process::Stdio};
 
 use rustix::process::Signal;
-use tianwen_proto::{Client, Fault, v1::MoveRequest};
+use tianwen_proto::{
+    Client, Fault,
+    v1::{EraseRequest, MoveRequest},
+};
 
 use crate::harness::{
     Ran, World,
@@ -157,6 +160,8 @@ fn an_erasure_reaches_a_follower_at_once_and_a_stopped_one_when_it_starts() {
         eventually("it catches up", || events(follower) == events(&active));
         assert!(!holds_note(follower));
         follower.run(&["stats"]).exits(3).says("is active").says("TIANWEN_ADDR");
+        let stranger = follower.command(&["stats"]).env("TIANWEN_TOKEN", "tw_wrong").output().unwrap();
+        Ran::from(stranger).exits(3).says("this daemon is not active\n");
         follower.run(&["daemon", "metrics"]).exits(0).says("tianwen_active 0");
         follower.json(&["daemon", "stop"]);
         assert_eq!(pick(&follower.json(&["audit", "verify"]), "ok cuts"), "true []");
@@ -166,6 +171,53 @@ fn an_erasure_reaches_a_follower_at_once_and_a_stopped_one_when_it_starts() {
     postgres.sql("CHECKPOINT");
     let has_note = |file: &_| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).contains(NOTE);
     assert!(!files(&postgres.path("data/base")).iter().any(has_note));
+}
+
+/// Has the database answer each `statement` on the events with this error.
+fn refuse(postgres: &Postgres, statement: &str, error: &str) {
+    postgres.sql(&format!(
+        "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE {error}; END';
+        CREATE OR REPLACE TRIGGER refuse BEFORE {statement} ON tianwen_events EXECUTE FUNCTION refuse()"
+    ));
+}
+
+#[tokio::test]
+async fn a_full_database_still_answers_and_whoever_takes_over_finishes_an_erasure() {
+    let postgres = Postgres::start();
+    let [(first, _), (second, _)] = pair(&postgres);
+    let (run, client) = (complain(&first), first.client().await);
+    let erase = EraseRequest { ids: vec![run], ..Default::default() };
+    refuse(&postgres, "INSERT", "disk_full");
+    assert_eq!(client.erase(erase.clone()).await.unwrap_err().fault, Fault::Full);
+    client.get_stats(()).await.unwrap();
+
+    refuse(&postgres, "UPDATE", "io_error");
+    assert_eq!(client.erase(erase).await.unwrap_err().fault, Fault::Unavailable);
+    postgres.sql("DROP TRIGGER refuse ON tianwen_events");
+    assert!(rows_hold_note(&postgres) && holds_note(&second));
+    first.json(&["daemon", "stop"]);
+    second.start_active();
+    eventually("the erasure is finished", || !second.facts("erasure_finished").is_empty());
+    assert!(!rows_hold_note(&postgres) && !holds_note(&second));
+    second.is_sound();
+}
+
+#[test]
+fn each_schema_has_its_own_ledger_and_a_deleted_copy_is_made_again() {
+    let (postgres, worlds) = (Postgres::start(), [World::new(), World::new()]);
+    for (world, schema) in worlds.iter().zip(["red", "blue"]) {
+        postgres.sql(&format!("CREATE SCHEMA {schema}"));
+        // The first of its hosts, a socket in an empty folder, is down.
+        let down = world.path("").display().to_string().replace('/', "%2F");
+        let url = postgres.url().replacen('@', &format!("@{down},"), 1) + "&options=-csearch_path%3D" + schema;
+        assert_eq!(world.store("join", &url).exits(0).json()["new"], true);
+    }
+    let [red, blue] = worlds;
+    complain(&red);
+    let before = red.json(&["audit", "replay"]);
+    red.json(&["daemon", "stop"]);
+    [red.home().ledger(), red.home().index()].iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
+    assert_eq!((red.json(&["audit", "replay"]), pick(&blue.json(&["stats"]), "runs")), (before, "0".to_owned()));
 }
 
 #[tokio::test]

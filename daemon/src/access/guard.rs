@@ -55,18 +55,27 @@ impl Guard {
 
     async fn serve(State(guard): State<Arc<Self>>, request: Request, next: Next) -> Response {
         let needs = Needs::of(request.uri().path());
-        // First, since a daemon that is behind may not know the token yet.
-        let is_active = if is_about_this_daemon(request.uri().path()) { Ok(()) } else { guard.engine.ensure_active() };
-        let admitted = is_active.and_then(|()| match request.extensions().get() {
+        let admitted = match request.extensions().get() {
             Some(browser) => guard.behind(browser).and_then(|caller| permit(caller, &needs)),
             None => guard.admit(request.headers(), &needs),
-        });
-        let caller = match admitted {
+        };
+        let caller = match guard.unless_standing_by(request.uri().path(), admitted) {
             Ok(caller) => caller,
             Err(problem) => return Status::from(problem).into_http(),
         };
         let response = caller.clone().awaits(next.run(request)).await;
         if needs.is_stream { response.map(|body| guard.escort(caller, body)) } else { response }
+    }
+
+    /// A daemon that stands by answers only about itself.
+    fn unless_standing_by(&self, path: &str, admitted: Result<Arc<Caller>>) -> Result<Arc<Caller>> {
+        let Err(standby) = self.engine.ensure_active() else { return admitted };
+        match admitted {
+            // It may not know the token yet. Why it stands by is not for strangers.
+            Err(_) => Err(Problem { message: "this daemon is not active".to_owned(), ..standby }),
+            Ok(_) if path.starts_with("/tianwen.v1.Daemon/") || path == "/tianwen.v1.Operations/GetMetrics" => admitted,
+            Ok(_) => Err(standby),
+        }
     }
 
     /// Only keyed digests are compared, so the time that this takes says nothing about a token.
@@ -138,11 +147,6 @@ fn permit(caller: Arc<Caller>, needs: &Needs) -> Result<Arc<Caller>> {
         return Ok(caller);
     };
     Err(Problem::forbidden(format!("the token of {} {lacking}", caller.actor)))
-}
-
-/// These are answered by one that stands by, too.
-fn is_about_this_daemon(path: &str) -> bool {
-    path.starts_with("/tianwen.v1.Daemon/") || path == "/tianwen.v1.Operations/GetMetrics"
 }
 
 fn in_force(token: Option<Token>) -> Result<Token> {

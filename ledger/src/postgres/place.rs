@@ -30,7 +30,7 @@ struct Seen {
     beat: (i64, i64),
     holder: Option<String>,
     since: Instant,
-    /// This beat followed another of the same term.
+    /// This beat followed another of the same term, which is not this daemon's: its own may land late.
     has_moved: bool,
 }
 
@@ -45,7 +45,7 @@ impl Place {
     pub fn note(&mut self, ledger: &Ledger) {
         let (beat, last) = ((ledger.term, ledger.beat), self.seen.as_ref().map(|seen| seen.beat));
         if last != Some(beat) {
-            let has_moved = last.is_some_and(|(term, _)| term == ledger.term);
+            let has_moved = last.is_some_and(|(term, _)| term == ledger.term) && self.term != Some(ledger.term);
             self.seen = Some(Seen { beat, holder: ledger.holder.clone(), since: Instant::now(), has_moved });
         }
     }
