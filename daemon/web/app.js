@@ -6,6 +6,7 @@ import { frame, signedOut } from "./frame.js";
 import { listenToKeys } from "./keys.js";
 import { agenda } from "./pages/agenda.js";
 import { candidate, evaluation } from "./pages/candidate.js";
+import { court } from "./pages/court.js";
 import { decision, decisions } from "./pages/decision.js";
 import { find } from "./pages/find.js";
 import { goal, goals } from "./pages/goal.js";
@@ -29,6 +30,7 @@ const PAGES = new Map([
   ["evaluations", [skills, evaluation]],
   ["goals", [goals, goal]],
   ["decisions", [decisions, decision]],
+  ["court", [court]],
   ["ledger", [ledger]],
   ["find", [find]],
 ]);

@@ -25,6 +25,12 @@ export const SECTIONS = [
     key: "d",
     icon: "M12 21v-8M12 13L6 7V3M12 13l6-6V3M3.5 5.5L6 3l2.5 2.5M15.5 5.5L18 3l2.5 2.5",
   },
+  {
+    path: "court",
+    name: "Court",
+    key: "c",
+    icon: "M2 9c4 0 8-2 10-5 2 3 6 5 10 5l-2 2H4zM6 11v9M18 11v9M12 11v9M3 20h18",
+  },
   { path: "ledger", name: "Ledger", key: "l", icon: "M5 3h14v18H5zM9 8h6M9 12h6M9 16h3" },
 ];
 

@@ -42,12 +42,14 @@ export function money(microUsd) {
   return `$${(microUsd / 1e6).toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
-/** @param {v1.Totals | null} totals */
+/** @typedef {{ input_tokens: number, output_tokens: number }} Used */
+
+/** @param {Used | null} totals */
 export const tokens = (totals) => (totals ? totals.input_tokens + totals.output_tokens : 0);
 
 /**
  * Never a figure for tokens whose price is unknown.
- * @param {v1.Totals | null} totals
+ * @param {Used & { cost_micro_usd?: number, unpriced_tokens: number } | null} totals
  */
 export function cost(totals) {
   if (!totals?.cost_micro_usd) return totals?.unpriced_tokens ? "price unknown" : tokens(totals) ? money(0) : "–";

@@ -26,6 +26,8 @@ const pages = {
   "A Goal": `goals/${goal}`,
   Decisions: "decisions",
   "A decision": `decisions/${workflows[0].goal_id}`,
+  Court: "court",
+  "Its costs": "court?view=costs",
   Ledger: "ledger",
 };
 

@@ -141,7 +141,8 @@ export async function decision({ path: [, id] }) {
     isGrave: true,
   };
   const abandon = () => ask(question, () => write("Goals/CancelGoal", { goal_id }));
-  const halted = status === "waiting" ? "Your ruling is recorded" : `It is ${spoken(status)}`;
+  const halted =
+    status === "waiting" ? "Your ruling is recorded" : status === "failed" ? "It has failed" : `It was ${status}`;
   const title = excerpt(one.request, 160);
   const body = [
     heading({
