@@ -184,8 +184,11 @@ impl Session<'_> {
         let bytes = request.system.len() + request.messages.iter().map(|message| message.size()).sum::<usize>();
         let tokens = Some(usage.input_tokens + usage.output_tokens).filter(|tokens| *tokens > 0);
         self.tokens.update(|spent| spent + tokens.unwrap_or((bytes + reply.text.len()) as u64 / 4));
-        let price = tianwen_transcript::price(&usage, 0).or(self.agent.model.is_local().then_some(0));
-        self.micro_usd.update(|spent| Some(spent? + price?));
+        // Loading the price list takes longer than all else in a short command.
+        if self.budget.micro_usd.is_some() {
+            let price = tianwen_transcript::price(&usage, 0).or(self.agent.model.is_local().then_some(0));
+            self.micro_usd.update(|spent| Some(spent? + price?));
+        }
     }
 
     fn within_budget(&self) -> Result<(), Worked> {
