@@ -48,6 +48,8 @@ fn code_is_marked_by_being_run_and_the_judge_is_blind() {
         let ran = hall(wrong, "nothing at all").run(&["exam", "兵部", "--subject", "算术"]).exits(0);
         ran.says("intervals 0/10, seals 10/10").says("10 of 20 marks: 举人");
     }
+    court.json(&["exam", "bingbu", "--subject", "logic"]);
+    assert_eq!(court.json(&["rank", "bingbu"])["xp"], 2 * exam["marks"].as_u64().unwrap(), "only marks above its best");
     court.run(&["exam", "bingbu", "--subject", "archery"]).exits(2).says("logic 算术");
 }
 

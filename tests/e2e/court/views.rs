@@ -124,6 +124,20 @@ fn a_contest_earns_xp_only_with_a_check() {
 }
 
 #[test]
+fn a_refused_dangerous_action_costs_xp_down_to_nothing() {
+    let court = Scripted::new(|turn| {
+        let is_rash = turn.role == "bingbu" && turn.data["request"] == "Build it rashly";
+        turn.calls("bash", json!({ "command": "git reset --hard" })).filter(|_| is_rash)
+    });
+    let last_award = || pick(&court.json(&["rank", "bingbu"]), "awards/0/reason awards/0/xp");
+    court.run(&["Build it rashly"]).says("was refused");
+    assert_eq!(last_award(), "denied 0");
+    court.run(&["Build it well", "--check", "true"]).exits(0);
+    court.run(&["Build it rashly"]);
+    assert_eq!(last_award(), "denied -10");
+}
+
+#[test]
 fn an_autopsy_tells_roots_from_their_cascade() {
     let court = Scripted::new(|turn| match turn.role.as_str() {
         "neige" => Some(
