@@ -1,6 +1,6 @@
 //! A user's text file, and errors that point into it.
 
-use std::{fmt::Display, fs::File, io::Read, path::Path};
+use std::{borrow::Cow, fmt::Display, fs::File, io::Read, path::Path};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use tianwen_proto::{Context, Problem, Result, limits::SUITE_BYTES};
@@ -15,9 +15,13 @@ pub fn read(path: &Path) -> Result<String> {
     if bytes.len() > SUITE_BYTES {
         return Err(Problem::input(format!("{} is larger than {} MiB", path.display(), SUITE_BYTES >> 20)));
     }
+    Ok(unix_lines(&decode(&bytes)))
+}
+
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&bytes, true);
-    Ok(unix_lines(&detector.guess(None, Utf8Detection::Allow).decode(&bytes).0))
+    detector.feed(bytes, true);
+    detector.guess(None, Utf8Detection::Allow).decode(bytes).0
 }
 
 pub fn unix_lines(text: &str) -> String {

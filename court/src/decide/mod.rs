@@ -13,11 +13,16 @@ use crate::{Language, file::in_words};
 /// The whole issue goes into each of nine prompts.
 const ISSUE_BYTES: usize = 200_000;
 const PRIORITIES: [&str; 4] = ["low", "medium", "high", "critical"];
+const PRIORITIES_ZH: [&str; 4] = ["低", "中", "高", "紧急"];
+/// Of an issue, and of its inputs.
+const KEYS: &str = "id domain title background constraints goals inputs deadline priority type name summary path";
 
 pub struct Issue {
     pub fields: Value,
     /// The documents that it names and that exist.
     pub documents: Vec<PathBuf>,
+    /// Those that do not.
+    pub missing: Vec<String>,
 }
 
 impl Issue {
@@ -42,12 +47,16 @@ impl Issue {
             )));
         }
         let named = fields["inputs"].as_array().into_iter().flatten().filter_map(|input| input["path"].as_str());
-        let found =
-            |name| [path.with_file_name("").join(name), PathBuf::from(name)].into_iter().find(|path| path.is_file());
-        Ok(Self {
-            documents: named.filter_map(found).filter_map(|path| std::path::absolute(path).ok()).collect(),
-            fields,
-        })
+        let (mut documents, mut missing) = (vec![], vec![]);
+        for name in named {
+            let spellings = [name.to_owned(), name.replace('\\', "/")];
+            let mut places = spellings.iter().flat_map(|name| [path.with_file_name("").join(name), name.into()]);
+            match places.find(|path| path.is_file()) {
+                Some(found) => documents.extend(std::path::absolute(found)),
+                None => missing.push(name.to_owned()),
+            }
+        }
+        Ok(Self { fields, documents, missing })
     }
 
     pub fn title(&self) -> String {
@@ -61,6 +70,7 @@ impl Issue {
 
 /// Every known field in its proper form, and then the unknown ones as they were.
 pub(crate) fn completed(given: Value) -> Value {
+    let given = with_usual_keys(given);
     let text = |value: &Value, otherwise: &str| {
         Some(in_words(value)).filter(|text| !text.is_empty()).unwrap_or(otherwise.to_owned())
     };
@@ -69,14 +79,15 @@ pub(crate) fn completed(given: Value) -> Value {
         entries.iter().filter(|entry| !in_words(entry).is_empty())
     };
     let input = |input: &Value| {
-        let mut input = if input.is_object() { input.clone() } else { json!({ "summary": input }) };
+        let mut input = if input.is_object() { with_usual_keys(input.clone()) } else { json!({ "summary": input }) };
         input["type"] = text(&input["type"], if input["path"].is_string() { "doc" } else { "context" }).into();
         for key in ["name", "summary"] {
             input[key] = in_words(&input[key]).into();
         }
         input
     };
-    let title = in_words(&given["title"]);
+    let (title, priority) = (in_words(&given["title"]), text(&given["priority"], "medium").to_lowercase());
+    let in_english = PRIORITIES_ZH.iter().position(|word| *word == priority).map(|place| PRIORITIES[place]);
     let mut issue = json!({
         "id": text(&given["id"], &format!("issue-{}", &blake3::hash(source::fold(&title).as_bytes()).to_hex()[..8])),
         "domain": text(&given["domain"], "company"),
@@ -86,7 +97,7 @@ pub(crate) fn completed(given: Value) -> Value {
         "goals": entries("goals").map(in_words).collect::<Value>(),
         "inputs": entries("inputs").map(input).collect::<Value>(),
         "deadline": Some(in_words(&given["deadline"])).filter(|deadline| !deadline.is_empty()),
-        "priority": text(&given["priority"], "medium").to_lowercase(),
+        "priority": in_english.unwrap_or(&priority),
     });
     for (key, value) in given.as_object().into_iter().flatten() {
         if issue.get(key).is_none() {
@@ -94,6 +105,14 @@ pub(crate) fn completed(given: Value) -> Value {
         }
     }
     issue
+}
+
+/// Known keys are known in any letter case.
+fn with_usual_keys(given: Value) -> Value {
+    let Value::Object(fields) = given else { return given };
+    let usual =
+        |key: String| KEYS.split(' ').find(|known| known.eq_ignore_ascii_case(key.trim())).map_or(key, String::from);
+    fields.into_iter().map(|(key, value)| (usual(key), value)).collect()
 }
 
 /// What a Goal would have to achieve to carry out a finished decision.

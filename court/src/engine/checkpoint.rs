@@ -36,6 +36,18 @@ pub struct Ruling {
 }
 
 impl Checkpoint {
+    /// Like [`Self::understand`], but not for a sentence whose second word may turn its first around.
+    pub fn understand_typed(&self, typed: &str) -> Option<Ruling> {
+        match fold(typed).split(' ').collect::<Vec<_>>()[..] {
+            ["no", _, ..] | [_, "nothing" | "none" | "not" | "neither" | "more", ..]
+                if !typed.split_whitespace().next()?.ends_with([',', ':', ';', '.', '，', '：']) =>
+            {
+                None
+            }
+            _ => self.understand(typed),
+        }
+    }
+
     /// The first word is the choice, and the rest a comment.
     pub fn understand(&self, typed: &str) -> Option<Ruling> {
         let is_gap = |letter: char| letter.is_whitespace() || ",:;，：；、。".contains(letter);
@@ -67,7 +79,12 @@ impl Sitting<'_> {
             language: self.language,
             choices: options.chain(place.step.choices.iter().cloned()).collect(),
         };
-        let waiting = || Halt::Ruled(WorkflowStatus::Waiting, format!("It waits for a ruling: {}", checkpoint.title));
+        let waiting = || {
+            Halt::Ruled(
+                WorkflowStatus::Waiting,
+                format!("{}{}", self.language.pick("It waits for a ruling: ", "等待圣裁："), checkpoint.title),
+            )
+        };
         self.rule(place, &checkpoint, place.step.choices.first()).await?.ok_or_else(waiting)
     }
 

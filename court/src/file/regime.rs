@@ -58,9 +58,12 @@ pub struct Role {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Layer {
+    #[serde(alias = "Planning")]
     Planning,
     #[default]
+    #[serde(alias = "Execution")]
     Execution,
+    #[serde(alias = "Review")]
     Review,
 }
 

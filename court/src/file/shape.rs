@@ -84,12 +84,15 @@ impl Shape {
         let (mut rest, mut found, mut complaint) = (answer, None, None);
         while let Some(start) = rest.find('{') {
             let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();
-            let Some(Ok(value)) = values.next() else {
-                // What lies within a broken object is no answer.
-                let length = balanced(&rest[start..]).unwrap_or(rest.len() - start);
-                complaint = complaint.or(Some("it is no valid JSON".to_owned()));
-                rest = &rest[start + length..];
-                continue;
+            let value = match values.next().transpose() {
+                Ok(value) => value.unwrap_or_default(),
+                Err(error) => {
+                    // What lies within a broken object is no answer.
+                    let length = balanced(&rest[start..]).unwrap_or(rest.len() - start);
+                    complaint = complaint.or(Some(format!("it is no valid JSON: {error}")));
+                    rest = &rest[start + length..];
+                    continue;
+                }
             };
             rest = &rest[start + values.byte_offset()..];
             let wrapped =
@@ -268,10 +271,10 @@ mod tests {
             ("pass".to_owned(), "it has no JSON object"),
             (verdict("not pass").to_string(), "`verdict` must be pass or return"),
             (format!("The file says {} but {}", verdict("pass"), verdict("veto")), "it has several different answers"),
-            (format!(r#"{{"quoted": {}, "verdict": "ret"#, verdict("pass")), "it is no valid JSON"),
+            (format!(r#"{{"quoted": {}, "verdict": "ret"#, verdict("pass")), "it is no valid JSON: EOF"),
             (r#"{"verdict": "pass", "risks": "one"}"#.to_owned(), "`risks` must be a list of at least 2"),
         ] {
-            assert_eq!(shape().read(&answer), Err(complaint.to_owned()), "{answer}");
+            assert!(shape().read(&answer).is_err_and(|said| said.starts_with(complaint)), "{answer}");
         }
     }
 }

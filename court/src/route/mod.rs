@@ -108,8 +108,10 @@ impl Router {
         rule.says.iter().all(&mut take).then_some(())?;
         rule.also.iter().chain([&self.filler]).for_each(|pattern| _ = take(pattern));
         let is_barred = |pattern: &String| self.compile(pattern).is_match(sentence);
-        (rest.is_empty() && !rule.unless.as_ref().is_some_and(is_barred))
-            .then(|| rule.run.iter().flat_map(|word| self.fill(word, &groups)).collect())
+        (rest.is_empty() && !rule.unless.as_ref().is_some_and(is_barred)).then_some(())?;
+        // The last rule fits what has nothing to act on, and "discuss this later" has no more than "this later".
+        let is_hollow = groups.get("$text").and_then(|text| self.apply(self.rules.last()?, text));
+        is_hollow.or_else(|| Some(rule.run.iter().flat_map(|word| self.fill(word, &groups)).collect()))
     }
 
     fn fill(&self, word: &str, groups: &HashMap<String, String>) -> Vec<String> {

@@ -168,7 +168,11 @@ pub fn cancel(tx: &mut Tx, request: CancelGoalRequest) -> Result<Receipt> {
 }
 
 pub fn answer(tx: &mut Tx, request: AnswerQuestionRequest) -> Result<Receipt> {
-    let goal_id = not_over(tx, &request.goal_id)?.goal.goal_id;
+    let goal = not_over(tx, &request.goal_id)?.goal;
+    if goal.is_workflow && is_agent(&tx.actor) {
+        return Err(Problem::forbidden("only a person can rule at a checkpoint"));
+    }
+    let goal_id = goal.goal_id;
     let asked = task(tx, &goal_id, request.task);
     let status = match (asked.status, asked.criterion, request.outcome()) {
         (TaskStatus::Asking, Some(_), _) if is_agent(&tx.actor) => {

@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use similar::TextDiff;
 use tianwen_proto::text::count;
 
-use crate::{broker::View, sandbox::Access};
+use crate::{broker::View, sandbox::Access, source};
 
 const FILE_BYTES: u64 = 10_000_000;
 const GLOB_HITS: usize = 100;
@@ -23,7 +23,7 @@ const GREP_LINE_CHARS: usize = 500;
 
 pub fn read(path: &Path, offset: Option<usize>, limit: Option<usize>) -> Result<String> {
     let bytes = contents(path)?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = source::decode(&bytes);
     let lines = (1..).zip(text.lines()).skip(offset.unwrap_or(1).saturating_sub(1)).take(limit.unwrap_or(usize::MAX));
     Ok(lines.map(|(number, line)| format!("{number}\t{line}\n")).collect())
 }
@@ -146,7 +146,8 @@ fn contents(path: &Path) -> Result<Vec<u8>> {
         facts if facts.len() > FILE_BYTES => return Err(Error::other("it is larger than 10 MB")),
         _ => file.take(FILE_BYTES).read_to_end(&mut bytes)?,
     };
-    if bytes.contains(&0) { Err(Error::other("it is not text")) } else { Ok(bytes) }
+    let is_binary = bytes.contains(&0) && encoding_rs::Encoding::for_bom(&bytes).is_none();
+    if is_binary { Err(Error::other("it is not text")) } else { Ok(bytes) }
 }
 
 /// Fails if another process has put a link in the path since the broker resolved it. A named pipe does not block.

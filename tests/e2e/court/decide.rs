@@ -126,7 +126,13 @@ async fn a_checkpoint_can_be_answered_over_grpc() {
     let (goal_id, task) = (paused["goal_id"].as_str().unwrap().to_owned(), steps(&paused).len() as u32);
     let answer =
         AnswerQuestionRequest { goal_id: goal_id.clone(), task, text: "2 closer".into(), ..Default::default() };
-    court.world.client().await.answer_question(answer).await.unwrap();
+    let client = court.world.client().await;
+    let agent = client.clone().with_token(&court.world.token("bot", "agent", &[])).unwrap();
+    assert_eq!(
+        agent.answer_question(answer.clone()).await.unwrap_err().message,
+        "only a person can rule at a checkpoint"
+    );
+    client.answer_question(answer).await.unwrap();
     court.run(&["decide", "--resume", &goal_id]).exits(1).says("The review");
     assert_eq!(court.turns_of("menxia")[0].data["user_preference"], json!({ "option": "Move", "comment": "closer" }));
 }
@@ -151,6 +157,32 @@ fn each_comment_reaches_its_role_and_only_the_named_ministry_does_its_part_again
     assert_eq!(hubu[1].data["user_feedback"]["comment"], "too dear");
     assert_eq!((hubu[1].data["other_ministries"].as_array().unwrap().len(), names(&decided).len()), (5, 13));
     assert!(decided["report"].as_str().unwrap().contains("- 户部·资源 Resources: do it again — too dear\n"));
+}
+
+#[test]
+fn a_sentence_that_turns_its_first_word_around_asks_again_and_a_condition_reaches_the_ministries() {
+    let court = court(|_| None);
+    let typed = format!(
+        "skip\nno problem\napprove nothing yet\n1 more option\nyes\nyes, once it is signed\n{MINISTRIES_APPROVED}"
+    );
+    court.typing(&typed, &DECIDE).exits(0).says("That names no choice");
+    assert_eq!(court.turns().len(), 9);
+    assert!(court.turns_of("ministries").iter().all(|turn| turn.data["user_ruling"]["comment"] == "once it is signed"));
+}
+
+#[test]
+fn an_issue_and_its_documents_are_read_as_people_save_them() {
+    let court = court(|_| None);
+    let utf16: Vec<u8> = "\u{feff}房租 is 900".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    court.world.write("notes/rent.txt", utf16);
+    let inputs = json!([{ "Path": "notes\\rent.txt" }, { "path": "gone.md" }]);
+    let issue = json!({ "Title": "Rent?", "CONSTRAINTS": "no pets", "Priority": "高", "Inputs": inputs });
+    court.world.write("issue.json", issue.to_string());
+    let decided =
+        court.run(&["--json", "decide", "issue.json", "--yes"]).exits(0).says("There is no file gone.md").json();
+    let kept = file(&decided, "00_issue.json");
+    assert_eq!(json!([kept["title"], kept["constraints"], kept["priority"]]), json!(["Rent?", ["no pets"], "high"]));
+    assert!(court.turns().iter().all(|turn| turn.mentions("房租 is 900")));
 }
 
 #[test]

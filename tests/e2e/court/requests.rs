@@ -258,3 +258,11 @@ fn a_request_sees_the_earlier_turns_of_its_conversation_and_no_others() {
         (vec!["Noted: Call it Ada".to_owned()], &json!(true))
     );
 }
+
+#[test]
+fn a_check_that_cannot_be_run_is_no_success() {
+    Scripted::new(working)
+        .run(&["ask", REQUEST, "--check", "pytset -q"])
+        .exits(2)
+        .says("`pytset -q` could not be run, so");
+}

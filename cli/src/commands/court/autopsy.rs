@@ -99,7 +99,10 @@ impl Args {
         for Root { step, class, cascade } in roots(&request) {
             let (advice, lessons) = (advice(class, &request.goal_id), lessons(context, &request, step).await?);
             lines.push(format!("\n{}", labelled("Root", &step.heading())));
-            lines.push(labelled("Class", &format!("{}: {}", class.word(), excerpt(&step.output, 300))));
+            // A check's or a tool's output is data, with its words in one field.
+            let data: serde_json::Value = serde_json::from_str(&step.output).unwrap_or_default();
+            let cause = excerpt(data["text"].as_str().unwrap_or(&step.output), 300);
+            lines.push(labelled("Class", &format!("{}: {cause}", class.word())));
             lines.extend(cascade.iter().map(|skipped| labelled("Cascade", &(skipped.heading() + " (dependency)"))));
             lines.push(labelled("Advice", &advice));
             lines.extend(lessons.iter().map(|lesson| labelled("Lesson", lesson)));

@@ -18,6 +18,7 @@ use crate::{
     Answer,
     commands::{goal, model},
     context::Context,
+    out::Stream,
 };
 
 /// Take a hard question through three departments and six ministries, to a report
@@ -74,6 +75,11 @@ impl Args {
             _ => {}
         }
         self.flags.model = choice.clone().into();
+        // Nobody wants a decision on a file's name.
+        let is_file = |typed: &mut String| {
+            typed.to_lowercase().ends_with(".json") && (!typed.contains(' ') || Path::new(typed).is_file())
+        };
+        self.issue = self.issue.or(self.question.take_if(is_file).map(PathBuf::from));
 
         let (flags, out) = (&self.flags, context.directory.join(&self.out).display().to_string());
         let rest = match (&self.resume, &self.issue) {
@@ -83,6 +89,9 @@ impl Args {
             }
             (None, Some(path)) => {
                 let issue = Issue::read(path)?;
+                for name in &issue.missing {
+                    Stream::Err.line(&format!("There is no file {name}, so the roles get only that input's summary."));
+                }
                 let paths: Vec<_> = issue.documents.iter().map(|path| path.to_string_lossy()).collect();
                 let inputs = json!({ "given": issue.fields, "paths": paths, "language": issue.language(), "out": out });
                 sitting::start(context, flags, Some("decide"), &issue.title(), inputs).await?

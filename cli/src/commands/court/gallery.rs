@@ -174,12 +174,20 @@ impl Audience for Gallery {
                 let typed =
                     ask(language.pick("A number or a word, and then any comment:", "请输入序号，其后可附批示："))
                         .await?;
-                if let Some(mut ruling) = checkpoint.understand(&typed) {
+                if ["/exit", "/quit", "/退朝"].contains(&typed.trim()) {
+                    return None;
+                }
+                if let Some(mut ruling) = checkpoint.understand_typed(&typed) {
                     while ruling.choice.needs_comment && ruling.comment.is_empty() {
                         ruling.comment = ask(language.pick("Your comment:", "批示：")).await?;
                     }
+                    Stream::Err.line(&format!("→ {}", ruling.choice.label.get(language)));
                     return Some(ruling);
                 }
+                Stream::Err.line(language.pick(
+                    "That names no choice for certain. Type its number, and a comma before any comment. Ctrl-D pauses.",
+                    "未能确定所选为何。请输入序号，批示写在逗号之后；按 Ctrl-D 暂停。",
+                ));
             }
         })
     }

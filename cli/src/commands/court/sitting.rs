@@ -11,7 +11,7 @@ use tianwen_proto::{
     Problem, Result,
     json::to_json,
     text::{Word, count, money, short},
-    v1::{Outcome, WorkflowStatus},
+    v1::{Outcome, Workflow, WorkflowStatus},
 };
 use tianwen_runner::{
     broker::Policy,
@@ -157,6 +157,18 @@ pub fn go_on(goal_id: &str, name: &str, flags: &Flags) -> String {
     format!("go on with: tianwen {command} {}{given}", short(goal_id))
 }
 
+/// A mistyped `--check` must not pass for one that was met.
+fn unrun_check(record: &Workflow) -> Option<Problem> {
+    let inputs: Value = serde_json::from_str(&record.inputs).ok()?;
+    let check = inputs["check"].as_str().map(str::trim).filter(|check| !check.is_empty())?;
+    let step = record.steps.iter().rfind(|step| step.text.as_ref().is_some_and(|text| text.check == check))?;
+    let is_unrun = step.run.as_ref()?.outcome() == Outcome::Inconclusive && !record.label.as_ref()?.dry_run;
+    is_unrun.then(|| {
+        Problem::input(format!("`{check}` could not be run, so nothing confirms the work"))
+            .hint("what the agents wrote is kept; mend the command and run it yourself")
+    })
+}
+
 /// Says what it took and how it ended.
 pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem }: Rest) -> Answer {
     let (spent, label) = (record.spent.unwrap_or_default(), record.label.clone().unwrap_or_default());
@@ -186,7 +198,7 @@ pub fn conclude(context: &Context, flags: &Flags, Rest { record, folder, problem
     let go_on = go_on(&record.goal_id, &label.name, flags);
     let problem = match (problem, record.status()) {
         (Some(problem), _) => Some(Problem { hint: format!("{}\n{go_on}", problem.hint).trim().to_owned(), ..problem }),
-        (None, WorkflowStatus::Done) => None,
+        (None, WorkflowStatus::Done) => unrun_check(&record),
         (None, WorkflowStatus::Waiting) => {
             Stream::Err.line(&format!("{}\nhint: {go_on}", record.report));
             None
