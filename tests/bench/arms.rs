@@ -45,15 +45,6 @@ const WAITING_ARMS: usize = 500;
 /// Each arm waits a second.
 pub const IDEAL: Duration = Duration::from_secs((WAITING_ARMS / (WORKERS * SLOTS)) as u64);
 
-pub fn on_workers() {
-    let taken = waiting_arms();
-    let over = format!("{:.1}%", 100.0 * (taken.as_secs_f64() / IDEAL.as_secs_f64() - 1.0));
-    table::print(
-        ["Arms of 1 s", "Workers", "Ideal", "Measured", "Over"],
-        &[[WAITING_ARMS.to_string(), format!("{WORKERS} of {SLOTS} slots"), ms(IDEAL), ms(taken), over]],
-    );
-}
-
 /// The whole of one `evaluate --workers`, from its start to its exit. The workers are there already, on TCP.
 pub fn waiting_arms() -> Duration {
     let world = World::desk();

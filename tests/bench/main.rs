@@ -36,8 +36,6 @@ const SECTIONS: &[(&str, fn())] = &[
     ("import", import::run),
     // The overhead of an Evaluation.
     ("arms", arms::run),
-    // Arms that only wait, on several workers.
-    ("workers", arms::on_workers),
     // The ledger in PostgreSQL, beside the local one.
     ("postgres", postgres::run),
     // Verifying, rebuilding and proving a large ledger.

@@ -11,7 +11,10 @@ use std::time::Duration;
 use calls::Race;
 use peers::Peer;
 
-use crate::table::{self, ms};
+use crate::{
+    arms,
+    table::{self, ms},
+};
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -81,6 +84,14 @@ pub fn run() {
         let figures = [ms(ten), format!("{} at one million", ms(one))];
         rows.push(row(&format!("{work}, at ten million spans"), figures, ten.div_duration_f64(one), AtMost(1.5)));
     }
+    let taken = arms::waiting_arms();
+    let figures = [ms(taken), format!("ideal {}", ms(arms::IDEAL))];
+    rows.push(row(
+        "500 arms of 1 s, 4 workers of 25 slots",
+        figures,
+        taken.div_duration_f64(arms::IDEAL),
+        AtMost(1.15),
+    ));
     table::print(["Work", "Tianwen", "Peer", "Ratio", "Target", "Met"], &rows);
 
     let ([lone, batched], (acked, lost)) = (peers::disk_limit(), spans::kill_under_load(&python));
