@@ -166,7 +166,8 @@ impl Client {
             let is_over = first_failure.get_or_insert_with(Instant::now).elapsed() > FAIL_OVER;
             match (problem.reason.as_str(), &self.revive) {
                 (STANDBY, _) if !self.daemons.are_several() => return Err(problem),
-                (STANDBY | NOT_ACTIVE, _) | (_, None) if !is_over => sleep(PAUSE).await,
+                (STANDBY | NOT_ACTIVE, _) if !is_over => sleep(PAUSE).await,
+                (_, None) if !is_over && self.daemons.are_worth_waiting_for() => sleep(PAUSE).await,
                 ("", Some(revive)) if revivals < REVIVALS => {
                     revivals += 1;
                     revive().await?;

@@ -1,6 +1,16 @@
 //! The daemons of one ledger, and which of them a client tries now.
 
-use std::{env, error::Error, fs, iter, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    env,
+    error::Error,
+    fs, iter,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::sync::watch;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
@@ -20,11 +30,12 @@ pub struct Daemons {
     channels: Vec<Channel>,
     /// Counts up each time the current one fails.
     turn: watch::Sender<usize>,
+    has_answered: AtomicBool,
 }
 
 impl Daemons {
     pub fn one(channel: Channel) -> Arc<Self> {
-        Arc::new(Self { channels: vec![channel], turn: watch::Sender::new(0) })
+        Arc::new(Self { channels: vec![channel], turn: watch::Sender::new(0), has_answered: false.into() })
     }
 
     /// Begins with whichever accepts first.
@@ -41,11 +52,16 @@ impl Daemons {
         })?;
         let mut channels: Vec<_> = endpoints.iter().map(Endpoint::connect_lazy).collect();
         channels[first] = channel;
-        Ok(Arc::new(Self { channels, turn: watch::Sender::new(first) }))
+        Ok(Arc::new(Self { channels, turn: watch::Sender::new(first), has_answered: false.into() }))
     }
 
     pub fn are_several(&self) -> bool {
         self.channels.len() > 1
+    }
+
+    /// A lone address that has never answered is more likely a wrong one than a daemon that restarts.
+    pub fn are_worth_waiting_for(&self) -> bool {
+        self.are_several() || self.has_answered.load(Relaxed)
     }
 
     pub fn current(&self) -> Channel {
@@ -55,7 +71,7 @@ impl Daemons {
     /// Tries the current one, and moves on to the next if that is unavailable.
     pub async fn call<T, F: Future<Output = Result<T>>>(&self, send: impl FnOnce(Channel) -> F) -> Result<T> {
         if !self.are_several() {
-            return send(self.current()).await;
+            return send(self.current()).await.inspect(|_| self.has_answered.store(true, Relaxed));
         }
         let mut turn = self.turn.subscribe();
         let tried = *turn.borrow_and_update();
