@@ -17,6 +17,9 @@ const POLL: Duration = Duration::from_millis(5);
 /// Another daemon may be rebuilding a large index.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+/// For how many milliseconds the allocator keeps freed memory. Its default takes a third more in a large import.
+pub const PURGE_DELAY: (&str, &str) = ("MIMALLOC_PURGE_DELAY", "2");
+
 /// What a new daemon writes on stdout once it listens. Otherwise it writes its error there, as JSON.
 pub const READY: &str = "ready";
 
@@ -64,6 +67,7 @@ async fn spawn(home: &Home, arguments: &[String], stdin: Stdio) -> Result<Child>
         .args(arguments)
         .env("TIANWEN_HOME", home.path())
         .current_dir("/");
+    command.env(PURGE_DELAY.0, env::var_os(PURGE_DELAY.0).unwrap_or(PURGE_DELAY.1.into()));
     let mut child =
         command.stdin(stdin).stdout(Stdio::piped()).stderr(log).spawn().or_broken("cannot start the daemon")?;
     let mut said = String::new();

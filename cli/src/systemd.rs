@@ -8,6 +8,7 @@ use tianwen_proto::{Context, Home, Result};
 pub fn unit(home: &Home, arguments: &[String]) -> Result<String> {
     let program = quoted(&env::current_exe().or_broken("cannot find the tianwen program")?.to_string_lossy());
     let home = quoted(&format!("TIANWEN_HOME={}", home.path().display()));
+    let (purge, delay) = crate::launch::PURGE_DELAY;
     // Only in a command's arguments does systemd expand variables.
     let arguments: String = arguments.iter().map(|word| format!(" {}", quoted(word).replace('$', "$$"))).collect();
     Ok(format!(
@@ -16,7 +17,7 @@ Description=Tianwen, the governance daemon for AI agents
 
 [Service]
 Type=exec
-Environment={home}
+Environment={home} {purge}={delay}
 # Takes over from a daemon that some command has started.
 ExecStartPre={program} daemon stop
 ExecStart={program} daemon run{arguments}
